@@ -1,0 +1,151 @@
+//! The one word that workers share for an instance with a `concurrency` limit.
+//!
+//! It holds the requests in flight and two flags. The count never passes the limit.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Requests are queued, so free slots are kept for them.
+const WAITERS: u64 = 1 << 32;
+/// The instance takes no more requests.
+const CLOSED: u64 = 1 << 33;
+
+#[derive(Debug)]
+// A cache line of its own, because every worker writes it.
+#[repr(align(64))]
+pub struct Slots {
+    word: AtomicU64,
+    limit: NonZeroU32,
+}
+
+/// Who asks for a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claimant {
+    /// A request that has just arrived. It may not pass those who wait.
+    Newcomer,
+    /// The head of the queue.
+    Waiter,
+}
+
+/// What a release obliges its caller to do.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Released {
+    Quietly,
+    /// Tell the queue's owner, because nobody else may take the slot.
+    ToWaiters,
+}
+
+impl Slots {
+    pub fn new(limit: NonZeroU32) -> Self {
+        Self {
+            word: AtomicU64::new(0),
+            limit,
+        }
+    }
+
+    /// The requests in flight, if `claimant` could add one now.
+    pub fn load_if_open(&self, claimant: Claimant) -> Option<u32> {
+        let word = self.word.load(Ordering::Acquire);
+        self.admits(word, claimant).then_some(word as u32)
+    }
+
+    /// Takes a slot, which the caller must [`release`](Self::release). Contention never fails it.
+    #[must_use]
+    pub fn claim(&self, claimant: Claimant) -> bool {
+        self.word
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, |word| {
+                self.admits(word, claimant).then_some(word + 1)
+            })
+            .is_ok()
+    }
+
+    pub fn release(&self) -> Released {
+        let word = self.word.fetch_sub(1, Ordering::AcqRel);
+        debug_assert!(word as u32 > 0, "released a slot that was not claimed");
+        if word & WAITERS == 0 {
+            Released::Quietly
+        } else {
+            Released::ToWaiters
+        }
+    }
+
+    /// A slot freed just before this told nobody, so the caller must then try to claim one.
+    pub fn announce_waiters(&self) {
+        self.word.fetch_or(WAITERS, Ordering::AcqRel);
+    }
+
+    pub fn clear_waiters(&self) {
+        self.word.fetch_and(!WAITERS, Ordering::AcqRel);
+    }
+
+    /// Refuses every later claim, before the workers have heard that the instance is going.
+    pub fn close(&self) {
+        self.word.fetch_or(CLOSED, Ordering::AcqRel);
+    }
+
+    /// Undoes [`close`](Self::close), for an instance that is wanted again while it drains.
+    pub fn reopen(&self) {
+        self.word.fetch_and(!CLOSED, Ordering::AcqRel);
+    }
+
+    fn admits(&self, word: u64, claimant: Claimant) -> bool {
+        let barred = match claimant {
+            Claimant::Newcomer => CLOSED | WAITERS,
+            Claimant::Waiter => CLOSED,
+        };
+        word & barred == 0 && (word as u32) < self.limit.get()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::atomic::AtomicU32;
+
+    fn slots(limit: u32) -> Slots {
+        Slots::new(NonZeroU32::new(limit).unwrap())
+    }
+
+    #[test]
+    fn a_freed_slot_is_kept_for_the_queue() {
+        let slots = slots(1);
+        assert!(slots.claim(Claimant::Newcomer));
+        slots.announce_waiters();
+        assert!(!slots.claim(Claimant::Waiter));
+        assert_eq!(slots.release(), Released::ToWaiters);
+        assert!(!slots.claim(Claimant::Newcomer));
+        assert!(slots.claim(Claimant::Waiter));
+        slots.clear_waiters();
+        assert_eq!(slots.release(), Released::Quietly);
+    }
+
+    #[test]
+    fn a_closed_instance_admits_nobody() {
+        let slots = slots(5);
+        slots.close();
+        assert!(!slots.claim(Claimant::Waiter));
+        assert_eq!(slots.load_if_open(Claimant::Newcomer), None);
+        slots.reopen();
+        assert_eq!(slots.load_if_open(Claimant::Newcomer), Some(0));
+    }
+
+    #[test]
+    fn the_limit_holds_across_threads() {
+        let (slots, inside) = (slots(2), AtomicU32::new(0));
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    for _ in 0..50_000 {
+                        if slots.claim(Claimant::Newcomer) {
+                            assert!(inside.fetch_add(1, Ordering::SeqCst) < 2);
+                            inside.fetch_sub(1, Ordering::SeqCst);
+                            assert_eq!(slots.release(), Released::Quietly);
+                        }
+                    }
+                });
+            }
+        });
+        assert_eq!(slots.load_if_open(Claimant::Newcomer), Some(0));
+    }
+}

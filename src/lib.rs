@@ -1,0 +1,11 @@
+//! A function gateway. `docs/architecture.md` explains the threads and the layers.
+
+pub mod admission;
+pub mod cli;
+pub mod config;
+pub mod control;
+pub mod link;
+pub mod model;
+pub mod routing;
+pub mod scaling;
+pub mod sys;

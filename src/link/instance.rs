@@ -1,0 +1,56 @@
+//! An instance as control lends it to the workers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Report, Reporter};
+use crate::admission::Slots;
+use crate::model::{Address, FunctionName, InstanceId};
+
+/// The right to send requests to an instance.
+///
+/// Every worker's table holds it, and so does each exchange in flight. When the last holder drops
+/// it, control gets [`Report::Returned`]: from then on nothing can reach the instance through it.
+/// Control therefore keeps no copy.
+#[derive(Debug)]
+pub struct Loan {
+    pub function: FunctionName,
+    pub instance: InstanceId,
+    pub address: Address,
+    /// `None` for a function without a `concurrency` limit.
+    pub slots: Option<Arc<Slots>>,
+    /// Higher than that of every earlier loan.
+    pub serial: u64,
+    lender: Reporter,
+}
+
+impl Loan {
+    pub fn new(
+        function: FunctionName,
+        instance: InstanceId,
+        address: Address,
+        slots: Option<Arc<Slots>>,
+        lender: Reporter,
+    ) -> Arc<Self> {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self {
+            function,
+            instance,
+            address,
+            slots,
+            serial,
+            lender,
+        })
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let function = self.function.clone();
+        self.lender.send(Report::Returned {
+            function,
+            instance: self.instance,
+        });
+    }
+}

@@ -1,0 +1,24 @@
+//! What the threads say to each other, and the channels that carry it.
+//!
+//! Control sends [`Order`]s to workers, and workers send them to each other. Workers send
+//! [`Report`]s to control.
+
+mod instance;
+mod mailbox;
+mod order;
+mod report;
+mod stats;
+
+pub use instance::*;
+pub use mailbox::*;
+pub use order::*;
+pub use report::*;
+pub use stats::*;
+
+use crate::model::Tick;
+
+/// The clock that all threads share.
+#[inline]
+pub fn now() -> Tick {
+    Tick::from_micros(crate::sys::clock::monotonic_micros())
+}

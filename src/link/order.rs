@@ -1,0 +1,77 @@
+//! Messages to a worker.
+
+use std::net::{IpAddr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::{Loan, Usage, WorkerStats};
+use crate::model::{Failure, Function, FunctionName, InstanceId, Route, RouteKey, Settings};
+
+/// Where a worker sends its answer to a question from control.
+pub type Reply<T> = oneshot::Sender<T>;
+
+#[derive(Debug)]
+pub enum Order {
+    /// Apply these in order, with no request in between.
+    Apply(Arc<[Change]>),
+    /// Answer once every earlier order has been carried out.
+    Confirm(Reply<()>),
+    /// Accept connections here, and deal them out among all workers.
+    Listen(TcpListener),
+    /// Tell how these instances have been used, in the same order.
+    Survey(Arc<[(FunctionName, InstanceId)]>, Reply<Vec<Usage>>),
+    Stats(Reply<WorkerStats>),
+    /// Close the listeners and idle connections. Answer when the last exchange has ended.
+    Drain(Reply<()>),
+    /// Cut every exchange that is still in flight, which ends a drain.
+    Cut,
+    Peer(PeerOrder),
+}
+
+/// One edit of the workers' tables.
+#[derive(Debug)]
+pub enum Change {
+    Settings(Arc<Settings>),
+    /// Adds a function, or replaces its definition and keeps its instances and its queue.
+    PutFunction(Arc<Function>),
+    /// Drops its instances too, and fails the requests that wait for it.
+    RemoveFunction(FunctionName),
+    /// The route's functions must have been put before.
+    PutRoute(Arc<Route>),
+    RemoveRoute(RouteKey),
+    AddInstance(Arc<Loan>),
+    /// No new request goes to it. Its loan returns when those in flight have ended.
+    RemoveInstance(FunctionName, InstanceId),
+    /// Requests that wait for this function are waiting for a start, so `timeout` does not run.
+    StartBegan(FunctionName),
+    /// No start is under way any more, whatever came of it.
+    StartEnded(FunctionName),
+    /// No instance is coming: fail the requests that wait now.
+    FailWaiters(FunctionName, Failure),
+}
+
+/// What workers ask of each other.
+#[derive(Debug)]
+pub enum PeerOrder {
+    /// Serve this accepted connection.
+    Serve(OwnedFd, IpAddr),
+    /// Descriptors are short: close some idle connections.
+    Shed,
+    /// To the owner of the function's queue: this request found no free slot.
+    Enqueue(FunctionName, Ticket),
+    /// To the same owner: it no longer waits.
+    Withdraw(FunctionName, Ticket),
+    /// To the same owner: a slot was freed for the queue.
+    SlotFreed(FunctionName),
+    /// To the ticket's worker. A loan comes with one slot claimed.
+    Admit(Ticket, Result<Arc<Loan>, Failure>),
+}
+
+/// Names one wait of one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    pub worker: usize,
+    pub number: u64,
+}

@@ -1,0 +1,93 @@
+//! Every way that a request fails in the gateway's hands, and how each is told.
+
+use http::StatusCode;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Failure {
+    MalformedRequest,
+    AmbiguousFraming,
+    UnsupportedCoding,
+    UnsupportedVersion,
+    UnsupportedMethod,
+    UnsupportedExpectation,
+    BadPath,
+    BadRequestBody,
+    HeadTooLarge,
+    HeadTimeout,
+    /// The client stopped sending its body, or stopped reading the reply.
+    ClientStalled,
+    ClientLeft,
+    NoRoute,
+    WrongMethod,
+    QueueFull,
+    QueueTimeout,
+    StartFailed,
+    StartTimeout,
+    Unreachable,
+    ClosedBeforeReply,
+    BadReply,
+    ReplyTimeout,
+    /// The function broke off after its reply had begun.
+    ReplyCut,
+    /// The function fell silent after its reply had begun.
+    ReplyStalled,
+    /// The function left the config while the request waited for it.
+    FunctionRemoved,
+    Overloaded,
+    Draining,
+}
+
+/// How a failure appears in replies, logs and metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub status: StatusCode,
+    /// Who is to blame: `client`, `gateway` or `function`.
+    pub component: &'static str,
+    pub reason: &'static str,
+    /// The config key to raise, if a limit was met.
+    pub limit: Option<&'static str>,
+}
+
+impl Failure {
+    pub fn verdict(self) -> Verdict {
+        const CLIENT: &str = "client";
+        const GATEWAY: &str = "gateway";
+        const FUNCTION: &str = "function";
+        let (status, component, reason, limit) = match self {
+            Self::MalformedRequest => (400, CLIENT, "malformed_request", None),
+            Self::AmbiguousFraming => (400, CLIENT, "ambiguous_framing", None),
+            Self::UnsupportedCoding => (501, CLIENT, "unsupported_transfer_coding", None),
+            Self::UnsupportedVersion => (505, CLIENT, "unsupported_http_version", None),
+            Self::UnsupportedMethod => (501, CLIENT, "unsupported_method", None),
+            Self::UnsupportedExpectation => (417, CLIENT, "unsupported_expectation", None),
+            Self::BadPath => (400, CLIENT, "bad_path", None),
+            Self::BadRequestBody => (400, CLIENT, "bad_request_body", None),
+            Self::HeadTooLarge => (431, CLIENT, "head_too_large", None),
+            Self::HeadTimeout => (408, CLIENT, "head_timeout", Some("headTimeout")),
+            Self::ClientStalled => (408, CLIENT, "client_stalled", Some("timeout")),
+            Self::ClientLeft => (499, CLIENT, "client_disconnect", None),
+            Self::NoRoute => (404, GATEWAY, "no_route", None),
+            Self::WrongMethod => (405, GATEWAY, "method_not_allowed", None),
+            Self::QueueFull => (429, GATEWAY, "queue_full", Some("queue")),
+            Self::QueueTimeout => (504, GATEWAY, "queue_timeout", Some("timeout")),
+            Self::StartFailed => (502, FUNCTION, "start_failed", None),
+            Self::StartTimeout => (504, FUNCTION, "start_timeout", Some("startTimeout")),
+            Self::Unreachable => (502, FUNCTION, "unreachable", None),
+            Self::ClosedBeforeReply => (502, FUNCTION, "closed_before_reply", None),
+            Self::BadReply => (502, FUNCTION, "bad_reply", None),
+            Self::ReplyTimeout => (504, FUNCTION, "function_timeout", Some("timeout")),
+            Self::ReplyCut => (502, FUNCTION, "reply_cut", None),
+            Self::ReplyStalled => (504, FUNCTION, "reply_stalled", Some("timeout")),
+            Self::FunctionRemoved => (503, GATEWAY, "function_removed", None),
+            Self::Overloaded => (503, GATEWAY, "overloaded", None),
+            Self::Draining => (503, GATEWAY, "draining", None),
+        };
+        let status = StatusCode::from_u16(status).expect("three digits");
+        Verdict {
+            status,
+            component,
+            reason,
+            limit,
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Which requests a route takes.
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pattern {}

@@ -1,0 +1,6 @@
+//! The operating system and the I/O runtime. The only unsafe code is here.
+
+#![allow(unsafe_code)]
+
+pub mod clock;
+pub mod process;
