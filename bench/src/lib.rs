@@ -1,0 +1,18 @@
+//! Measures fngate beside nginx, HAProxy and a bare relay. `docs/performance.md` has the method.
+//!
+//! [`rows`] lists what is measured. Each row names a [`workload`], which starts the
+//! [`contender`]s, puts [`load`] on them and returns [`series`] for the [`report`].
+
+pub mod chart;
+pub mod configs;
+pub mod contender;
+pub mod framing;
+pub mod goal;
+pub mod load;
+pub mod net;
+pub mod relay;
+pub mod report;
+pub mod rows;
+pub mod series;
+pub mod sys;
+pub mod workload;
