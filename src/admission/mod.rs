@@ -1,5 +1,7 @@
 //! Who may call which instance now, and who waits. Pure, but for one atomic word per instance.
 
+mod queue;
 mod slots;
 
+pub use queue::{Queue, wait_deadline, waiting_room};
 pub use slots::{Claimant, Released, Slots};

@@ -59,6 +59,8 @@ pub enum PeerOrder {
     Serve(OwnedFd, IpAddr),
     /// Descriptors are short: close some idle connections.
     Shed,
+    /// This instance refused a connection: prefer the others for a while.
+    SetAside(FunctionName, InstanceId),
     /// To the owner of the function's queue: this request found no free slot.
     Enqueue(FunctionName, Ticket),
     /// To the same owner: it no longer waits.

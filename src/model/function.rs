@@ -27,6 +27,18 @@ pub struct Function {
     pub upstream_idle: Duration,
 }
 
+impl Function {
+    /// How many more instances control could provide, beside those `running`.
+    pub fn room_to_start(&self, running: usize) -> usize {
+        let most = match &self.provider {
+            Provider::Process(process) => process.max as usize,
+            // The first may still be waiting for its name to resolve.
+            Provider::Fixed(_) => 1,
+        };
+        most.saturating_sub(running)
+    }
+}
+
 /// Where a function's instances come from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provider {

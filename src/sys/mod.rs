@@ -3,4 +3,6 @@
 #![allow(unsafe_code)]
 
 pub mod clock;
+pub mod cpu;
 pub mod process;
+pub mod reactor;

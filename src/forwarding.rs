@@ -1,0 +1,131 @@
+//! What a native route adds to a request and its reply, and how it words the gateway's errors.
+
+use crate::http1::{Field, Fields, ReplyHead, RequestHead, put_field};
+use crate::model::Failure;
+
+const MAX_REQUEST_ID_BYTES: usize = 192;
+
+/// Who sent a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender<'a> {
+    /// The peer's IP address, as text.
+    pub address: &'a [u8],
+    /// Whether it is a proxy whose forwarding headers are believed.
+    pub trusted: bool,
+}
+
+/// The id that a request came with, if it is fit for a header and a log line.
+pub fn given_request_id<'a>(fields: Fields<'a>, name: &str) -> Option<&'a [u8]> {
+    fields.first(name).filter(|id| {
+        (1..=MAX_REQUEST_ID_BYTES).contains(&id.len()) && id.iter().all(u8::is_ascii_graphic)
+    })
+}
+
+/// Fills `digits` with the low end of `value` in hexadecimal.
+#[inline]
+pub fn fill_hex(digits: &mut [u8], mut value: u64) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b"0123456789abcdef"[value as usize & 15];
+        value >>= 4;
+    }
+}
+
+/// A version 4 UUID made of these random bits.
+#[inline]
+pub fn uuid(high: u64, low: u64) -> [u8; 36] {
+    let mut text = [b'-'; 36];
+    fill_hex(&mut text[..8], high >> 32);
+    fill_hex(&mut text[9..13], high >> 16);
+    fill_hex(&mut text[14..18], high & 0x0fff | 0x4000);
+    fill_hex(&mut text[19..23], low >> 48 & 0x3fff | 0x8000);
+    fill_hex(&mut text[24..], low);
+    text
+}
+
+/// Writes the end-to-end fields that the function receives.
+#[inline]
+pub fn write_request_fields(head: &RequestHead, sender: Sender, id: &[u8], out: &mut Vec<u8>) {
+    let (mut has_proto, mut has_host) = (false, false);
+    for field in head.fields.iter() {
+        if speaks_for_a_proxy(field.name) {
+            let is = |name| field.name.eq_ignore_ascii_case(name);
+            if !sender.trusted
+                || is("x-forwarded-for")
+                || is("x-request-id")
+                || field.name.contains('_')
+            {
+                continue;
+            }
+            has_proto |= is("x-forwarded-proto");
+            has_host |= is("x-forwarded-host");
+        }
+        put_field(out, field.name, field.value);
+    }
+    write_forwarded_for(head.fields, sender, out);
+    if !has_proto {
+        out.extend_from_slice(b"X-Forwarded-Proto: http\r\n");
+    }
+    if !has_host && !head.host.is_empty() {
+        put_field(out, "X-Forwarded-Host", head.host.as_bytes());
+    }
+    put_field(out, "X-Request-Id", id);
+}
+
+/// Writes `X-Forwarded-For`: the hops that a trusted sender named, then the sender.
+#[inline]
+pub fn write_forwarded_for(fields: Fields, sender: Sender, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"X-Forwarded-For: ");
+    if sender.trusted {
+        for hops in fields
+            .all("x-forwarded-for")
+            .filter(|hops| !hops.is_empty())
+        {
+            out.extend_from_slice(hops);
+            out.extend_from_slice(b", ");
+        }
+    }
+    out.extend_from_slice(sender.address);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Writes the end-to-end fields that the client receives.
+#[inline]
+pub fn write_reply_fields(head: &ReplyHead, id: &[u8], out: &mut Vec<u8>) {
+    let is_ours = |field: &&Field| field.name.eq_ignore_ascii_case("x-request-id");
+    for field in head.fields.iter().filter(|field| !is_ours(field)) {
+        put_field(out, field.name, field.value);
+    }
+    put_field(out, "X-Request-Id", id);
+}
+
+pub fn error_body(failure: Failure, id: &[u8]) -> Vec<u8> {
+    let verdict = failure.verdict();
+    let body = serde_json::json!({
+        "component": verdict.component,
+        "reason": verdict.reason,
+        "requestId": String::from_utf8_lossy(id),
+    });
+    format!("{body}\n").into_bytes()
+}
+
+/// Whether a server would take a field of this name as a proxy's word on where a request came from.
+#[inline]
+fn speaks_for_a_proxy(name: &str) -> bool {
+    has_prefix(name, "x-forwarded-")
+        || ["forwarded", "x-real-ip", "x-request-id"]
+            .iter()
+            .any(|known| name.len() == known.len() && has_prefix(name, known))
+}
+
+/// Compares as CGI and WSGI servers do, for which `_` and `-` are one. `prefix` is in lower case.
+#[inline]
+pub fn has_prefix(name: &str, prefix: &str) -> bool {
+    let fold = |byte: u8| {
+        if byte == b'_' {
+            b'-'
+        } else {
+            byte.to_ascii_lowercase()
+        }
+    };
+    name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| fold(a) == b)
+}

@@ -1,0 +1,115 @@
+//! A worker: one pinned thread that serves connections from tables of its own.
+//!
+//! A request's way leads from `accept` to `connection`, which reads its head, to `front`, which
+//! routes it, to `invoke`, which finds an instance, to `relay`, which moves the bytes.
+
+mod accept;
+mod alarms;
+mod connection;
+mod dial;
+mod front;
+mod function;
+mod instance;
+mod invoke;
+mod mail;
+mod outgoing;
+mod queue;
+mod relay;
+mod spares;
+mod start;
+mod tables;
+mod tickets;
+mod wire;
+
+pub use start::{Io, StartError, Started, start};
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use crate::link::{self, Mailbox, Reporter, Tally, Workers};
+use crate::model::{Failure, Settings, Tick};
+use crate::sys::reactor;
+
+/// All that one worker knows. It lives as long as the process, and only its thread touches it.
+struct Worker {
+    number: usize,
+    workers: Workers,
+    reporter: Reporter,
+    /// Read once each time that a task wakes.
+    now: Cell<Tick>,
+    phase: Cell<Phase>,
+    settings: RefCell<Arc<Settings>>,
+    tables: RefCell<tables::Tables>,
+    front: RefCell<front::Front>,
+    alarms: alarms::Alarms,
+    mail: mail::OwnMail,
+    spares: spares::Spares,
+    tickets: tickets::Tickets,
+    connections_accepted: Cell<u64>,
+    refusals: RefCell<Tally<Failure>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    /// Exchanges in flight may end; no connection is kept for another.
+    Draining,
+    /// The drain's time is up.
+    Cut,
+}
+
+impl Worker {
+    fn new(number: usize, workers: Workers, reporter: Reporter) -> &'static Self {
+        Box::leak(Box::new(Self {
+            number,
+            workers,
+            reporter,
+            now: Cell::new(link::now()),
+            phase: Cell::new(Phase::Serving),
+            settings: RefCell::default(),
+            tables: RefCell::default(),
+            front: RefCell::default(),
+            alarms: alarms::Alarms::default(),
+            mail: mail::OwnMail::default(),
+            spares: spares::Spares::default(),
+            tickets: tickets::Tickets::default(),
+            connections_accepted: Cell::new(0),
+            refusals: RefCell::default(),
+        }))
+    }
+
+    #[inline]
+    fn now(&self) -> Tick {
+        self.now.get()
+    }
+
+    #[inline]
+    fn read_clock(&self) -> Tick {
+        self.now.set(link::now());
+        self.now()
+    }
+
+    fn mailbox(&self) -> &Mailbox {
+        &self.workers.mailboxes()[self.number]
+    }
+
+    /// Runs a task that ends alone if it panics, and that a cut drain drops where it stands.
+    /// It takes a closure because a future that is moved into another is stored twice.
+    fn spawn<F: Future<Output = ()>>(&'static self, task: impl FnOnce() -> F + 'static) {
+        reactor::spawn(async move {
+            let mut task = pin!(task());
+            poll_fn(move |cx| {
+                self.read_clock();
+                if self.phase.get() == Phase::Cut {
+                    return Poll::Ready(());
+                }
+                catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(cx))).unwrap_or(Poll::Ready(()))
+            })
+            .await;
+        });
+    }
+}

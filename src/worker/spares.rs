@@ -1,0 +1,91 @@
+//! What a worker keeps for reuse, and lets go when it stays unused: connections, pipes, memory.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::OwnedFd;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+
+use super::Worker;
+use super::instance::Instance;
+use crate::model::Tick;
+
+const PIPE_BYTES: usize = 1024 * 1024;
+const MAX_SPARE_PIPES: usize = 64;
+const PIPE_IDLE: Duration = Duration::from_secs(1);
+/// Freed memory goes back to the system after this many connections have given theirs up.
+const RESTS_PER_TRIM: usize = 64;
+
+/// Carries a large body from socket to socket inside the kernel.
+pub struct Pipe {
+    pub read: OwnedFd,
+    pub write: OwnedFd,
+}
+
+#[derive(Default)]
+pub struct Spares {
+    /// The instances that may have pooled connections.
+    pooling: RefCell<Vec<Weak<Instance>>>,
+    pipes: RefCell<Vec<Pipe>>,
+    pipes_expire: Cell<Tick>,
+    rests: Cell<usize>,
+}
+
+impl Spares {
+    pub fn watch_pool(&self, instance: &Rc<Instance>) {
+        self.pooling.borrow_mut().push(Rc::downgrade(instance));
+    }
+
+    /// `None` if descriptors are short. The body is then copied.
+    pub fn take_pipe(&self) -> Option<Pipe> {
+        self.pipes.borrow_mut().pop().or_else(|| {
+            let (read, write) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok()?;
+            // Past a user's allowance the kernel refuses, and makes pipes too small to be of use.
+            fcntl_setpipe_size(&write, PIPE_BYTES).ok()?;
+            Some(Pipe { read, write })
+        })
+    }
+
+    /// The pipe must be empty.
+    pub fn return_pipe(&self, worker: &Worker, pipe: Pipe) {
+        let mut pipes = self.pipes.borrow_mut();
+        if pipes.len() < MAX_SPARE_PIPES {
+            pipes.push(pipe);
+            self.pipes_expire.set(worker.now() + PIPE_IDLE);
+            worker.alarms.expect(self.pipes_expire.get());
+        }
+    }
+
+    /// A connection has freed its buffers.
+    pub fn note_rest(&self, worker: &Worker) {
+        self.rests.update(|rests| rests + 1);
+        if self.rests.get() >= RESTS_PER_TRIM {
+            worker
+                .alarms
+                .expect(worker.now() + Duration::from_millis(250));
+        }
+    }
+
+    /// Returns when something next expires.
+    pub fn expire(&self, now: Tick) -> Tick {
+        let mut next = self.pipes_expire.get();
+        if next <= now {
+            self.pipes.borrow_mut().clear();
+            next = Tick::NEVER;
+        }
+        self.pooling.borrow_mut().retain(|instance| {
+            let due = instance
+                .upgrade()
+                .and_then(|instance| instance.expire_pool(now));
+            next = next.min(due.unwrap_or(Tick::NEVER));
+            due.is_some()
+        });
+        if self.rests.get() >= RESTS_PER_TRIM {
+            self.rests.set(0);
+            // The allocator would wait for further calls, which an idle worker does not make.
+            mimalloc::collect(true);
+        }
+        next
+    }
+}

@@ -1,0 +1,220 @@
+//! One connected socket, and the bytes that have arrived on it and are not yet used.
+
+use std::io;
+use std::mem;
+use std::task::{Context, Poll, ready};
+
+use rustix::io::Errno;
+
+use super::Worker;
+use crate::model::Tick;
+use crate::sys::reactor::{Readiness, Receiver, Socket};
+
+const MIN_BUFFER_BYTES: usize = 2048;
+const MAX_BUFFER_BYTES: usize = 128 * 1024;
+/// After this many reads without a wait, the worker's other tasks get a turn.
+const READS_PER_TURN: u8 = 32;
+
+pub struct Wire {
+    worker: &'static Worker,
+    pub socket: Socket,
+    receiver: Receiver,
+    readable: Readiness,
+    writable: Readiness,
+    input: Vec<u8>,
+    consumed: usize,
+    /// Receives while `input` still holds bytes.
+    spare: Vec<u8>,
+    buffer_bytes: usize,
+    /// The last receive filled its buffer.
+    was_full: bool,
+    /// Hold no buffer until there is something to read.
+    resting: bool,
+    streak: u8,
+    end: Option<End>,
+    /// When a byte last passed, either way.
+    pub moved_at: Tick,
+}
+
+/// Why no more bytes will come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Closed,
+    Broken,
+}
+
+impl Wire {
+    pub fn new(worker: &'static Worker, socket: Socket) -> Self {
+        Self {
+            worker,
+            socket,
+            receiver: Receiver::default(),
+            readable: Readiness::default(),
+            writable: Readiness::default(),
+            input: Vec::new(),
+            consumed: 0,
+            spare: Vec::new(),
+            buffer_bytes: MIN_BUFFER_BYTES,
+            was_full: false,
+            resting: false,
+            streak: 0,
+            end: None,
+            moved_at: worker.now(),
+        }
+    }
+
+    #[inline]
+    pub fn received(&self) -> &[u8] {
+        &self.input[self.consumed..]
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.consumed += count;
+    }
+
+    /// Adds to [`received`](Self::received). A pending receive is never lost: it stays with the
+    /// wire until someone polls again.
+    #[inline]
+    pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<Result<(), End>> {
+        loop {
+            if let Some(end) = self.end {
+                return Poll::Ready(Err(end));
+            }
+            if !self.receiver.is_pending() {
+                ready!(self.poll_turn(cx));
+                let buffer = self.take_buffer();
+                self.receiver.start(&self.socket, buffer);
+            }
+            let Poll::Ready(received) = self.receiver.poll(cx) else {
+                self.streak = 0;
+                return Poll::Pending;
+            };
+            match received {
+                Some((Ok(0), _)) => self.end = Some(End::Closed),
+                Some((Ok(_), buffer)) => {
+                    self.keep(buffer);
+                    return Poll::Ready(Ok(()));
+                }
+                Some((Err(_), _)) => self.end = Some(End::Broken),
+                None => {}
+            }
+        }
+    }
+
+    /// Whether a read that bypasses the buffer would keep the bytes in order.
+    pub fn is_clear(&self) -> bool {
+        self.received().is_empty() && !self.receiver.is_pending() && self.end.is_none()
+    }
+
+    /// Runs a non-blocking system call that reads the socket, waiting until it can.
+    pub fn poll_read_with(
+        &mut self,
+        cx: &mut Context,
+        mut read: impl FnMut(&Socket) -> Result<usize, Errno>,
+    ) -> Poll<io::Result<usize>> {
+        self.was_full = false;
+        loop {
+            ready!(self.poll_turn(cx));
+            match read(&self.socket) {
+                Err(Errno::AGAIN) => {
+                    if self.readable.poll_readable(cx, &self.socket).is_pending() {
+                        self.streak = 0;
+                        return Poll::Pending;
+                    }
+                }
+                result => return Poll::Ready(self.note_move(result)),
+            }
+        }
+    }
+
+    /// The same for one that writes. It is tried at every poll, because a socket counts as
+    /// writable only when much of its buffer is free, and a slow reader is still a moving one.
+    #[inline]
+    pub fn poll_write_with(
+        &mut self,
+        cx: &mut Context,
+        mut write: impl FnMut(&Socket) -> Result<usize, Errno>,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            match write(&self.socket) {
+                Err(Errno::AGAIN) => ready!(self.writable.poll_writable(cx, &self.socket)),
+                result => return Poll::Ready(self.note_move(result)),
+            }
+        }
+    }
+
+    /// Gives up the buffers of a wire that has gone quiet. A pending receive then wakes its task.
+    /// False if it was resting already.
+    pub fn rest(&mut self) -> bool {
+        let was_awake = !mem::replace(&mut self.resting, true);
+        if was_awake {
+            self.receiver.cancel();
+            self.spare = Vec::new();
+            self.input = self.received().to_vec();
+            self.consumed = 0;
+            self.buffer_bytes = MIN_BUFFER_BYTES;
+        }
+        was_awake
+    }
+
+    /// Whether the wire can be dropped, and its socket kept, with nothing lost.
+    pub fn is_at_rest(&self) -> bool {
+        self.resting && self.is_clear()
+    }
+
+    #[inline]
+    fn poll_turn(&mut self, cx: &mut Context) -> Poll<()> {
+        if self.resting {
+            ready!(self.readable.poll_readable(cx, &self.socket));
+            self.resting = false;
+        }
+        self.streak += 1;
+        if self.streak > READS_PER_TURN {
+            self.streak = 0;
+            self.worker.defer(cx.waker());
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    }
+
+    #[inline]
+    fn take_buffer(&mut self) -> Vec<u8> {
+        if mem::take(&mut self.was_full) {
+            self.buffer_bytes = (self.buffer_bytes * 4).min(MAX_BUFFER_BYTES);
+        }
+        let buffer = if self.received().is_empty() {
+            self.consumed = 0;
+            mem::take(&mut self.input)
+        } else {
+            mem::take(&mut self.spare)
+        };
+        let fits = buffer.capacity() >= self.buffer_bytes;
+        if fits {
+            buffer
+        } else {
+            Vec::with_capacity(self.buffer_bytes)
+        }
+    }
+
+    #[inline]
+    fn keep(&mut self, buffer: Vec<u8>) {
+        self.was_full = buffer.len() == buffer.capacity();
+        self.resting = false;
+        self.moved_at = self.worker.now();
+        if self.received().is_empty() {
+            self.input = buffer;
+        } else {
+            self.input.drain(..self.consumed);
+            self.input.extend_from_slice(&buffer);
+            self.spare = buffer;
+        }
+        self.consumed = 0;
+    }
+
+    #[inline]
+    fn note_move(&mut self, result: Result<usize, Errno>) -> io::Result<usize> {
+        self.moved_at = self.worker.now();
+        Ok(result?)
+    }
+}
