@@ -53,7 +53,7 @@ pub fn nginx(site: &Site) -> String {
     };
     let buffers = if site.large_bodies {
         "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;
-  proxy_request_buffering off; client_body_buffer_size 256k; client_max_body_size 0;"
+  proxy_request_buffering off; client_body_buffer_size 1m; client_max_body_size 0;"
     } else {
         ""
     };
