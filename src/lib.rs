@@ -4,6 +4,7 @@ pub mod admission;
 pub mod cli;
 pub mod config;
 pub mod control;
+pub mod fission;
 pub mod forwarding;
 pub mod http1;
 pub mod link;

@@ -17,6 +17,8 @@ pub struct Loan {
     pub function: FunctionName,
     pub instance: InstanceId,
     pub address: Address,
+    /// What a request names it by, if not by the client's `Host`.
+    pub authority: Box<str>,
     /// `None` for a function without a `concurrency` limit.
     pub slots: Option<Arc<Slots>>,
     /// Higher than that of every earlier loan.
@@ -32,12 +34,29 @@ impl Loan {
         slots: Option<Arc<Slots>>,
         lender: Reporter,
     ) -> Arc<Self> {
+        let authority = match &address {
+            Address::Tcp(address) => address.to_string(),
+            Address::Unix(_) => "localhost".to_owned(),
+        };
+        Self::named(&authority, function, instance, address, slots, lender)
+    }
+
+    /// For an instance that is known by a name, which `address` is the resolution of.
+    pub fn named(
+        authority: &str,
+        function: FunctionName,
+        instance: InstanceId,
+        address: Address,
+        slots: Option<Arc<Slots>>,
+        lender: Reporter,
+    ) -> Arc<Self> {
         static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             function,
             instance,
             address,
+            authority: authority.into(),
             slots,
             serial,
             lender,

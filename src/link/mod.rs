@@ -8,12 +8,14 @@ mod mailbox;
 mod order;
 mod report;
 mod stats;
+mod visit;
 
 pub use instance::*;
 pub use mailbox::*;
 pub use order::*;
 pub use report::*;
 pub use stats::*;
+pub use visit::*;
 
 use crate::model::Tick;
 

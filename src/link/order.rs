@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{Loan, Usage, WorkerStats};
-use crate::model::{Failure, Function, FunctionName, InstanceId, Route, RouteKey, Settings};
+use super::{Loan, Observer, Usage, WorkerStats};
+use crate::model::{
+    Failure, Function, FunctionName, InstanceId, Refusal, Route, RouteKey, Router, Settings,
+};
 
 /// Where a worker sends its answer to a question from control.
 pub type Reply<T> = oneshot::Sender<T>;
@@ -20,6 +22,10 @@ pub enum Order {
     Confirm(Reply<()>),
     /// Accept connections here, and deal them out among all workers.
     Listen(TcpListener),
+    /// The same for Fission's internal listener.
+    ListenInternal(TcpListener),
+    /// From now on, tell of every request that was bound for a function.
+    Observe(Observer),
     /// Tell how these instances have been used, in the same order.
     Survey(Arc<[(FunctionName, InstanceId)]>, Reply<Vec<Usage>>),
     Stats(Reply<WorkerStats>),
@@ -34,6 +40,7 @@ pub enum Order {
 #[derive(Debug)]
 pub enum Change {
     Settings(Arc<Settings>),
+    Router(Option<Arc<Router>>),
     /// Adds a function, or replaces its definition and keeps its instances and its queue.
     PutFunction(Arc<Function>),
     /// Drops its instances too, and fails the requests that wait for it.
@@ -67,8 +74,8 @@ pub enum PeerOrder {
     Withdraw(FunctionName, Ticket),
     /// To the same owner: a slot was freed for the queue.
     SlotFreed(FunctionName),
-    /// To the ticket's worker. A loan comes with one slot claimed.
-    Admit(Ticket, Result<Arc<Loan>, Failure>),
+    /// To the ticket's worker, also from control. A loan that has slots comes with one claimed.
+    Admit(Ticket, Result<Arc<Loan>, Refusal>),
 }
 
 /// Names one wait of one request.

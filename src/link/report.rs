@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::mpsc;
 
+use super::Ticket;
 use crate::model::{Address, Failure, FunctionName, InstanceId, RouteKey};
 
 /// Incidents past this many unread ones are counted, not kept.
@@ -34,8 +35,23 @@ pub enum Report {
         function: FunctionName,
         instance: InstanceId,
     },
+    /// About a function whose instances come from Fission's executor.
+    Executor(FunctionName, ExecutorReport),
     /// A worker's thread has ended, which only a bug can cause.
     WorkerLost,
+}
+
+#[derive(Debug)]
+pub enum ExecutorReport {
+    /// None of the function's lent instances has room for this request. Control answers with
+    /// [`PeerOrder::Admit`](super::PeerOrder::Admit), and bounds the time until it does.
+    Lookup { ticket: Ticket, request_id: String },
+    /// That request no longer waits. An answer that crosses this is dropped, which returns its loan.
+    Abandoned(Ticket),
+    /// Connecting failed at once, or timed out as often as the ladder allows one address.
+    Unreachable(InstanceId),
+    /// Connecting timed out. Each request reports an instance once.
+    TimedOut(InstanceId),
 }
 
 /// A failed request, for the log.

@@ -1,5 +1,6 @@
 //! What a worker counts. It counts in plain memory of its own, and control adds up copies.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Failure, FunctionName, Tick};
@@ -20,6 +21,63 @@ pub struct WorkerStats {
     pub refusals: Tally<Failure>,
     /// Only the functions that this worker has called or holds a queue for.
     pub functions: Vec<(FunctionName, FunctionStats)>,
+    pub router: RouterStats,
+}
+
+/// What Fission's metrics need beyond [`FunctionStats`].
+#[derive(Clone, Debug, Default)]
+pub struct RouterStats {
+    pub series: Vec<(SeriesKey, Series)>,
+    /// Proxy errors by Fission's component and reason.
+    pub failures: Tally<(&'static str, &'static str)>,
+    /// Requests admitted to a pool's pod from the slice index.
+    pub index_hits: u64,
+    /// Requests sent to a Deployment's lent instance without asking control.
+    pub deployment_picks: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum SeriesKey {
+    /// `fission_function_*`, timed to the reply's head.
+    Calls {
+        namespace: Arc<str>,
+        name: Arc<str>,
+        version: Box<str>,
+        path: Arc<str>,
+    },
+    /// `http_requests_*`, timed to the reply's end.
+    Http { path: Arc<str> },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    /// By method and status. Unknown methods are folded into one.
+    pub latency: Vec<((&'static str, u16), Histogram)>,
+    /// By method. Only for [`SeriesKey::Http`].
+    pub in_flight: Tally<&'static str>,
+}
+
+impl Series {
+    #[inline]
+    pub fn latency_of(&mut self, method: &'static str, status: u16) -> &mut Histogram {
+        let known = self
+            .latency
+            .iter()
+            .position(|(key, _)| *key == (method, status));
+        let row = known.unwrap_or_else(|| {
+            self.latency.reserve_exact(1);
+            self.latency.push(((method, status), Histogram::default()));
+            self.latency.len() - 1
+        });
+        &mut self.latency[row].1
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for ((method, status), latency) in &other.latency {
+            self.latency_of(method, *status).merge(latency);
+        }
+        self.in_flight.merge(&other.in_flight);
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +108,13 @@ impl<K: Copy + PartialEq> Tally<K> {
             Some((_, count)) => *count += amount,
             None => self.0.push((key, amount)),
         }
+    }
+
+    pub fn subtract_one(&mut self, key: K) {
+        self.0
+            .iter_mut()
+            .filter(|(known, _)| *known == key)
+            .for_each(|(_, count)| *count -= 1);
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -1,5 +1,7 @@
 //! Every way that a request fails in the gateway's hands, and how each is told.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,8 +35,41 @@ pub enum Failure {
     ReplyStalled,
     /// The function left the config while the request waited for it.
     FunctionRemoved,
+    /// Fission's executor said that the function is at its cap.
+    CapacityExceeded,
+    ExecutorFailed,
+    /// Fission's executor named no instance. The request asks again.
+    NoAddress,
+    /// Connecting failed, and not by a refusal.
+    DialFailed,
+    StreamIdle,
+    StreamTooLong,
+    BodyTooLarge,
     Overloaded,
     Draining,
+}
+
+/// A failure, with the words of the service that caused it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub failure: Failure,
+    pub cause: Option<Arc<Cause>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// The status that the service answered with, if it answered.
+    pub status: Option<u16>,
+    pub text: String,
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self {
+            failure,
+            cause: None,
+        }
+    }
 }
 
 /// How a failure appears in replies, logs and metrics.
@@ -79,6 +114,13 @@ impl Failure {
             Self::ReplyCut => (502, FUNCTION, "reply_cut", None),
             Self::ReplyStalled => (504, FUNCTION, "reply_stalled", Some("timeout")),
             Self::FunctionRemoved => (503, GATEWAY, "function_removed", None),
+            Self::CapacityExceeded => (429, GATEWAY, "capacity_exceeded", None),
+            Self::ExecutorFailed => (502, GATEWAY, "executor_failed", None),
+            Self::NoAddress => (502, GATEWAY, "no_address", None),
+            Self::DialFailed => (502, FUNCTION, "dial_failed", None),
+            Self::StreamIdle => (504, FUNCTION, "stream_idle", Some("idleTimeoutSeconds")),
+            Self::StreamTooLong => (504, FUNCTION, "stream_too_long", Some("maxDurationSeconds")),
+            Self::BodyTooLarge => (413, CLIENT, "body_too_large", None),
             Self::Overloaded => (503, GATEWAY, "overloaded", None),
             Self::Draining => (503, GATEWAY, "draining", None),
         };

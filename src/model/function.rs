@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Address;
+use super::{Address, Executed};
 
 /// Identifies a function across all sources.
 pub type FunctionName = Arc<str>;
@@ -34,6 +34,7 @@ impl Function {
             Provider::Process(process) => process.max as usize,
             // The first may still be waiting for its name to resolve.
             Provider::Fixed(_) => 1,
+            Provider::Executor(_) => 0,
         };
         most.saturating_sub(running)
     }
@@ -46,6 +47,8 @@ pub enum Provider {
     Process(Box<Process>),
     /// Servers that someone else runs.
     Fixed(Vec<Upstream>),
+    /// Pods of a Fission cluster. Requests do not queue; each that finds no room asks control.
+    Executor(Executed),
 }
 
 #[derive(Clone, Debug, PartialEq)]

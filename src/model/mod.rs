@@ -3,17 +3,21 @@
 //! Plain data, shared by all threads and never changed in place.
 
 mod failure;
+mod fission;
 mod function;
 mod instance;
 mod pattern;
 mod route;
+mod secret;
 mod settings;
 mod time;
 
 pub use failure::*;
+pub use fission::*;
 pub use function::*;
 pub use instance::*;
 pub use pattern::*;
 pub use route::*;
+pub use secret::*;
 pub use settings::*;
 pub use time::*;

@@ -100,6 +100,7 @@ fn obey(worker: &'static Worker, order: Order) {
         }
         Order::Confirm(reply) => _ = reply.send(()),
         Order::Listen(listener) => worker.spawn(move || accept::listen(worker, listener)),
+        Order::ListenInternal(_) | Order::Observe(_) => {}
         Order::Survey(instances, reply) => {
             let tables = worker.tables.borrow();
             let usage = |(name, id): &_| Some(tables.function(name)?.instance(*id)?.usage.get());
@@ -116,6 +117,7 @@ fn obey(worker: &'static Worker, order: Order) {
                 connections_accepted: worker.connections_accepted.get(),
                 refusals: worker.refusals.borrow().clone(),
                 functions: worker.tables.borrow().stats(),
+                router: Default::default(),
             });
         }
         Order::Drain(reply) => {
@@ -143,7 +145,11 @@ fn obey_peer(worker: &'static Worker, order: PeerOrder) {
         },
         PeerOrder::Withdraw(name, ticket) => _ = function(&name).map(|f| f.withdraw(ticket)),
         PeerOrder::SlotFreed(name) => _ = function(&name).map(|f| f.serve_queue()),
-        PeerOrder::Admit(ticket, outcome) => worker.tickets.settle(worker, ticket, outcome),
+        PeerOrder::Admit(ticket, outcome) => {
+            worker
+                .tickets
+                .settle(worker, ticket, outcome.map_err(|it| it.failure))
+        }
     }
 }
 

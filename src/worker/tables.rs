@@ -42,6 +42,7 @@ impl Tables {
                 worker.settings.replace(settings.clone());
                 worker.alarms.ring_all();
             }
+            Change::Router(_) => {}
             Change::PutFunction(definition) => match self.functions.get(&definition.name) {
                 Some(function) => function.redefine(definition.clone()),
                 None => {

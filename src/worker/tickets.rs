@@ -71,7 +71,10 @@ impl Worker {
     }
 
     pub fn answer(&self, ticket: Ticket, outcome: Result<Arc<Loan>, Failure>) {
-        self.send(ticket.worker, PeerOrder::Admit(ticket, outcome));
+        self.send(
+            ticket.worker,
+            PeerOrder::Admit(ticket, outcome.map_err(Into::into)),
+        );
     }
 }
 

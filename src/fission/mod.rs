@@ -1,0 +1,4 @@
+//! Fission's dialect: its objects lowered to the model, and its router's headers and errors.
+
+pub mod path;
+pub mod signature;
