@@ -1,1 +1,99 @@
-//! The config layer.
+//! Reads `fngate.yaml` and lowers it to the model. It blocks, so control calls it off its thread.
+//!
+//! `yaml` parses the text into a tree that remembers where everything was written. Each section
+//! of the file has a module that declares its keys, and that one declaration reads them, suggests
+//! them and describes them in the JSON Schema. Reading goes on after a mistake, so that one run
+//! reports them all.
+
+mod document;
+mod error;
+mod functions;
+mod launch;
+mod problem;
+mod routes;
+mod scalars;
+mod section;
+mod upstream;
+mod yaml;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub use document::schema;
+pub use error::Error;
+
+use crate::model::{Function, Route, Settings};
+
+pub const FILE_NAME: &str = "fngate.yaml";
+const MAX_FILE_MIB: u64 = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// The folder that relative paths start from. Absolute.
+    pub dir: PathBuf,
+    /// The files that were read, which are the ones to watch. Absolute.
+    pub files: Vec<PathBuf>,
+    pub settings: Settings,
+    pub functions: Vec<Function>,
+    /// Each target is one of `functions`.
+    pub routes: Vec<Route>,
+}
+
+impl Config {
+    /// One function, named `default`, on every path. `command` must not be empty.
+    pub fn for_command(command: Vec<String>, dir: PathBuf) -> Self {
+        let function = functions::with_defaults("default".into(), command, &dir);
+        Self {
+            dir,
+            files: Vec::new(),
+            settings: Settings::default(),
+            routes: vec![routes::catch_all(function.name.clone())],
+            functions: vec![function],
+        }
+    }
+}
+
+/// Loads a config file, or the [`FILE_NAME`] in a folder.
+pub fn load(path: &Path) -> Result<Config, Error> {
+    let file = if path.is_dir() {
+        path.join(FILE_NAME)
+    } else {
+        path.to_owned()
+    };
+    let unreadable = |cause| Error::unreadable(&file, &cause);
+    let bytes = read(&file).map_err(unreadable)?;
+    // The file itself may be a link into a folder that its owner swaps, so only its own is resolved.
+    let dir = std::path::absolute(&file)
+        .and_then(|file| file.parent().unwrap_or(&file).canonicalize())
+        .map_err(unreadable)?;
+    let mut config = parse(&bytes, &file, &dir)?;
+    config
+        .files
+        .extend(file.file_name().map(|name| dir.join(name)));
+    Ok(config)
+}
+
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let limit = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    File::open(file)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        let cause = format!("it is larger than {MAX_FILE_MIB} MiB");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    Ok(bytes)
+}
+
+/// `file` is only named in errors.
+fn parse(bytes: &[u8], file: &Path, dir: &Path) -> Result<Config, Error> {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let tree = if is_damaged {
+        Err(yaml::not_utf8(&text))
+    } else {
+        yaml::parse(&text)
+    };
+    let tree = tree.map_err(|problem| Error::in_syntax(file, &text, problem))?;
+    document::lower(tree.root, dir)
+        .map_err(|problems| Error::in_content(file, &text, &tree.values, problems))
+}

@@ -1,0 +1,79 @@
+//! The top level of the file.
+
+use std::path::Path;
+
+use ipnet::IpNet;
+use schemars::Schema;
+
+use super::Config;
+use super::functions::{self, FunctionKeys};
+use super::problem::Problems;
+use super::routes::{self, RouteValue};
+use super::scalars::Time;
+use super::section::{Named, Value, section};
+use super::yaml::{Entry, Node};
+use crate::model::Settings;
+
+section! {
+    struct Document {
+        /// The functions, by name.
+        "functions" => functions: Named<FunctionKeys>,
+        /// Where requests go. Each key is `[METHOD[,METHOD] ][HOST]/PATH`; the most specific wins.
+        "routes" => routes: Named<RouteValue>,
+        /// Addresses or ranges whose forwarding headers and request ids are believed.
+        "trustedProxies" => trusted_proxies: Vec<IpNet>,
+        /// How long a client's connection is kept between requests. Default: 16m.
+        "clientIdle" => client_idle: Time,
+        /// How long a request's head may take to arrive. Default: 10s.
+        "headTimeout" => head_timeout: Time,
+    }
+}
+
+/// The JSON Schema of the file, for editors.
+pub fn schema() -> Schema {
+    let mut schema = Document::schema();
+    schema.insert(
+        "$schema".into(),
+        schemars::consts::meta_schemas::DRAFT07.into(),
+    );
+    schema.insert("title".into(), super::FILE_NAME.into());
+    schema
+}
+
+pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
+    let mut problems = Problems::default();
+    let entry = Entry {
+        key: super::FILE_NAME.into(),
+        key_span: (root.span.start..root.span.start).into(),
+        value: root,
+    };
+    let document = Document::read(&entry, &mut problems).unwrap_or_default();
+    drop(entry);
+
+    let functions = document.functions.value.unwrap_or_default();
+    let names = functions.0.iter().map(|(name, ..)| name.clone()).collect();
+    let routes = document.routes.value.unwrap_or_default();
+    let default = Settings::default();
+    let config = Config {
+        dir: dir.to_owned(),
+        files: Vec::new(),
+        settings: Settings {
+            trusted_proxies: document.trusted_proxies.value.unwrap_or_default(),
+            client_idle: document
+                .client_idle
+                .value
+                .map_or(default.client_idle, |time| time.0),
+            head_timeout: document
+                .head_timeout
+                .value
+                .map_or(default.head_timeout, |time| time.0),
+        },
+        functions: functions::lower(functions, dir, &mut problems),
+        routes: routes::lower(routes, &names, &mut problems),
+    };
+    if problems.listed.is_empty() {
+        Ok(config)
+    } else {
+        Err(problems)
+    }
+}
