@@ -1,7 +1,5 @@
 //! The `routes` section.
 
-use std::sync::Arc;
-
 use foldhash::{HashMap, HashSet};
 use schemars::{Schema, json_schema};
 
@@ -9,7 +7,7 @@ use super::problem::{Problem, Problems, Span, quoted, suggest};
 use super::scalars::Count;
 use super::section::{Field, Named, Value, section};
 use super::yaml::{Content, Entry};
-use crate::model::{FunctionName, Methods, Pattern, Route, Target};
+use crate::model::{FunctionName, Methods, Pattern, Route, RouteKey, Target};
 use crate::routing::parse_native;
 
 type Weight = Count<0, 1_000_000>;
@@ -98,9 +96,7 @@ pub(super) fn lower(
             routes.push(Route {
                 strip: problems.check(strip(&keys.strip, &pattern)).unwrap_or(0),
                 probe: keys.probe.value.unwrap_or(false),
-                key,
-                pattern,
-                targets,
+                ..plain_route(key, pattern, targets)
             });
             spans.push(span);
         }
@@ -110,16 +106,27 @@ pub(super) fn lower(
 }
 
 pub(super) fn catch_all(function: FunctionName) -> Route {
-    let key = Arc::<str>::from("/*");
+    let pattern = parse_native("/*").expect("a valid route");
+    plain_route("/*".into(), pattern, vec![target(function, 1)])
+}
+
+fn plain_route(key: RouteKey, pattern: Pattern, targets: Vec<Target>) -> Route {
     Route {
-        pattern: parse_native(&key).expect("a valid route"),
         key,
-        targets: vec![Target {
-            function,
-            weight: 1,
-        }],
+        pattern,
+        targets,
         strip: 0,
         probe: false,
+        cors: None,
+        trigger: None,
+    }
+}
+
+fn target(function: FunctionName, weight: u32) -> Target {
+    Target {
+        function,
+        weight,
+        callee: None,
     }
 }
 
@@ -148,10 +155,9 @@ fn targets(
     let mut targets = Vec::with_capacity(named.len());
     for (name, span, weight) in named {
         match functions.get(name) {
-            Some(function) => targets.extend(weight.map(|Count(weight)| Target {
-                function: function.clone(),
-                weight,
-            })),
+            Some(function) => {
+                targets.extend(weight.map(|Count(weight)| target(function.clone(), weight)))
+            }
             None => problems.add_with(|| {
                 let fix = suggest(name, functions.iter().map(|name| &**name));
                 let fix = fix.unwrap_or_else(|| "add it under `functions`".into());
