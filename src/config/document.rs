@@ -50,7 +50,12 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
     let document = Document::read(&entry, &mut problems).unwrap_or_default();
     drop(entry);
 
-    let functions = document.functions.value.unwrap_or_default();
+    let functions = match document.functions.value {
+        Some(functions) => functions,
+        None if document.functions.span.is_none() => Named::default(),
+        // Every route would only add that its function is unknown.
+        None => return Err(problems),
+    };
     let names = functions.0.iter().map(|(name, ..)| name.clone()).collect();
     let routes = document.routes.value.unwrap_or_default();
     let default = Settings::default();

@@ -86,7 +86,7 @@ impl Line {
         }
     }
 
-    /// Puts an ellipsis for each of `values` that is not marked.
+    /// Puts an ellipsis for each of `values` that is not marked, and drops a comment.
     fn without(self, values: &[Span]) -> Self {
         let first = values.partition_point(|value| value.end <= self.start);
         let on_line = values[first..].iter().map_while(|value| {
@@ -107,7 +107,9 @@ impl Line {
                 marked = Span::from(moved(self.marked.start)..moved(self.marked.end));
             }
         }
-        shown.push_str(&self.shown[copied..]);
+        let rest = self.marked.end.max(copied);
+        let comment = self.shown[rest..].find('#').map(|at| rest + at);
+        shown.push_str(&self.shown[copied..comment.unwrap_or(self.shown.len())]);
         Self {
             shown,
             marked,

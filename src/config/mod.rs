@@ -97,3 +97,6 @@ fn parse(bytes: &[u8], file: &Path, dir: &Path) -> Result<Config, Error> {
     document::lower(tree.root, dir)
         .map_err(|problems| Error::in_content(file, &text, &tree.values, problems))
 }
+
+#[cfg(test)]
+mod tests;

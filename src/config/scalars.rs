@@ -37,7 +37,7 @@ impl<T: Scalar> Value for T {
         };
         problems.check(T::parse(text).map_err(|fix| {
             let (key, text) = (quoted(&entry.key), quoted(text));
-            let message = format!("{key} needs {}, not {text}", T::EXPECTED);
+            let message = format!("{key} cannot be {text}");
             Problem::new(entry.value.span, message, fix)
         }))
     }
@@ -55,7 +55,7 @@ impl Scalar for bool {
         match text.to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true),
             "false" | "no" | "off" => Ok(false),
-            _ => Err("write `true` or `false`".into()),
+            _ => Err("write true or false".into()),
         }
     }
 
@@ -68,7 +68,7 @@ impl Scalar for bool {
 pub(super) struct Count<const MIN: u32, const MAX: u32>(pub u32);
 
 impl<const MIN: u32, const MAX: u32> Scalar for Count<MIN, MAX> {
-    const EXPECTED: &str = "a whole number in its range";
+    const EXPECTED: &str = "a whole number";
     const EXAMPLE: &str = "10";
 
     fn parse(text: &Arc<str>) -> Result<Self, String> {
@@ -87,7 +87,7 @@ impl<const MIN: u32, const MAX: u32> Scalar for Count<MIN, MAX> {
 pub(super) struct Time<const MIN_MILLIS: u64 = 1>(pub Duration);
 
 impl<const MIN_MILLIS: u64> Scalar for Time<MIN_MILLIS> {
-    const EXPECTED: &str = "a duration in its range";
+    const EXPECTED: &str = "a duration";
     const EXAMPLE: &str = "30s";
 
     fn parse(text: &Arc<str>) -> Result<Self, String> {

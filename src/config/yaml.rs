@@ -73,7 +73,7 @@ pub(super) fn not_utf8(text: &str) -> Problem {
 /// The name in `NAME=secret` or `NAME:secret`. YAML takes those for keys; errors hide them as values.
 pub(super) fn assigned_name(key: &str) -> Option<&str> {
     let (name, _) = key.split_once(['=', ':'])?;
-    let is_route = name.contains(['/', '[', ' ', '.']) || key.ends_with("/*");
+    let is_route = name.contains(['/', '[']);
     (!is_route).then_some(name)
 }
 
@@ -248,6 +248,13 @@ impl<'a> Builder<'a> {
             let Some(value) = self.member(depth)? else {
                 break;
             };
+            // YAML reads `{A: b,c}` as two keys, which nobody means.
+            let is_bare = value.span.start == value.span.end
+                && !self.text[span.end..].trim_start().starts_with(':');
+            if is_bare {
+                let fix = "write `key: value`, and quote a value that holds `,` or starts with `{`";
+                return Err(Problem::new(span, "a key is not followed by `: `", fix));
+            }
             let entry = Entry {
                 key,
                 key_span: span,

@@ -302,3 +302,46 @@ fn lens_within(mut bits: u32, segment: &[u8]) -> impl Iterator<Item = usize> {
         (len <= segment.len()).then_some(len)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::routing::{Anchoring, Trigger, parse_fission};
+
+    #[test]
+    fn a_search_offers_one_of_many_routes_wherever_their_text_differs() {
+        for (template, path) in [
+            ("/#/x", "/#/x"),
+            ("/{a:[0-9]+}/#", "/1/#"),
+            ("/#-{a}", "/#-x"),
+            ("/x{a}.#", "/xy.#"),
+            ("/{a:#-[0-9]+}", "/#-1"),
+            ("/x/{a:.*}/#/y", "/x/a/b/#/y"),
+            ("/x/{a:.*}.#", "/x/a/b.#"),
+        ] {
+            let numbered = |text: &str, slot: Slot| text.replace('#', &format!("n{slot}"));
+            let pattern = |slot| {
+                let trigger = Trigger {
+                    host: "",
+                    methods: None,
+                    template: &numbered(template, slot),
+                    anchoring: Anchoring::Exact,
+                    created: 0,
+                    namespace: "",
+                    name: "",
+                };
+                parse_fission(&trigger).unwrap()
+            };
+            let mut index = Index::default();
+            (0..300).for_each(|slot| index.insert(&pattern(slot), slot));
+            let mut offered = Vec::new();
+            index.search(b"", numbered(path, 123).as_bytes(), &mut |slot| {
+                offered.push(slot)
+            });
+            assert_eq!(offered, [123], "{template}");
+
+            (0..300).for_each(|slot| index.remove(&pattern(slot), slot));
+            assert!(index.nodes.is_empty(), "{template}");
+        }
+    }
+}

@@ -21,3 +21,6 @@ pub use path::{BadPath, normalize, strip_segments};
 pub use table::{Candidate, Lookup, Outcome, RouteTable};
 pub use template::PatternError;
 pub use weights::pick_weighted;
+
+#[cfg(test)]
+mod tests;
