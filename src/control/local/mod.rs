@@ -1,0 +1,338 @@
+//! The provider of local processes: the shell around [`Scaler`].
+//!
+//! Each instance has a task of its own ([`life`]). This passes what they and the workers report to
+//! the scaler, and carries out what it decides.
+
+mod child;
+mod command;
+mod family;
+mod life;
+mod output;
+mod ports;
+mod readiness;
+mod reaper;
+mod record;
+mod usage;
+
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustix::process::Pid;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::Instant;
+use tracing::{error, info, warn};
+
+use super::outbox::Outbox;
+use super::state::StateDir;
+use super::view::{InstanceState, InstanceView, ProcessCounts};
+use super::{off_thread, sleep_until};
+use crate::admission::Slots;
+use crate::link::{self, Change};
+use crate::model::{Address, FunctionName, InstanceId};
+use crate::scaling::{Action, Event, Phase, Recall, Scaler, Spec};
+use child::{Child, Host};
+pub use life::Fault;
+use life::{Command, Life, News};
+use output::Output;
+
+pub type RestartReply = oneshot::Sender<Result<(), Fault>>;
+
+struct Definition {
+    spec: Arc<Spec>,
+    counts: ProcessCounts,
+    restarts: Vec<RestartReply>,
+}
+
+/// This side of an instance's task.
+struct Handle {
+    function: FunctionName,
+    commands: mpsc::UnboundedSender<Command>,
+    /// The same for all its loans, so that the limit holds when it is lent again while it drains.
+    slots: Option<Arc<Slots>>,
+    pid: Option<Pid>,
+    address: Option<Address>,
+    output: Option<Output>,
+    fault: Option<Fault>,
+}
+
+pub struct Local {
+    host: Rc<Host>,
+    scaler: Scaler,
+    functions: HashMap<FunctionName, Definition>,
+    instances: HashMap<InstanceId, Handle>,
+    news: mpsc::UnboundedReceiver<(InstanceId, News)>,
+    news_sender: mpsc::UnboundedSender<(InstanceId, News)>,
+    questions: JoinSet<Vec<(FunctionName, Event)>>,
+}
+
+impl Local {
+    pub fn new(state: Arc<StateDir>) -> io::Result<Self> {
+        let (news_sender, news) = mpsc::unbounded_channel();
+        let host = Host {
+            state,
+            reaper: reaper::Reaper::start()?,
+            ports: ports::Ports::default(),
+            boot_id: crate::sys::procfs::boot_id()?,
+        };
+        Ok(Self {
+            host: Rc::new(host),
+            scaler: Scaler::default(),
+            functions: HashMap::new(),
+            instances: HashMap::new(),
+            news,
+            news_sender,
+            questions: JoinSet::new(),
+        })
+    }
+
+    pub fn define(&mut self, function: &FunctionName, spec: Spec) {
+        let spec = Arc::new(spec);
+        let definition = self.functions.entry(function.clone()).or_insert_with(|| Definition {
+            spec: spec.clone(),
+            counts: ProcessCounts::default(),
+            restarts: Vec::new(),
+        });
+        definition.spec = spec.clone();
+        self.handle(function, Event::Defined(spec));
+    }
+
+    pub fn remove(&mut self, function: &FunctionName) {
+        if self.functions.remove(function).is_some() {
+            self.handle(function, Event::Removed);
+        }
+    }
+
+    /// Adopts or stops all that an earlier gateway left. Call it once the functions are defined,
+    /// and before the first [`act`](Self::act).
+    pub async fn recover(&mut self, outbox: &mut Outbox) -> io::Result<()> {
+        let folder = self.host.state.records();
+        let mut leftovers = off_thread(move || record::read_leftovers(&folder)).await?;
+        leftovers.sort_by_key(|it| it.process.start_time);
+        for leftover in leftovers {
+            let retired = leftover.retired;
+            let child = Child::inherit(self.host.clone(), leftover);
+            let (function, group) = (child.record.function.clone(), child.record.group.clone());
+            let pid = child.pid().map(|pid| pid.as_raw_pid());
+            let spec = self.spec(&function).cloned();
+            let spec = spec.filter(|spec| pid.is_some() && !retired && child.record.runs_like(spec));
+            let wanted = spec.is_some();
+            let verb = if wanted { "adopting" } else { "stopping" };
+            info!(%function, pid, "{verb} an instance that an earlier gateway left");
+
+            let instance = outbox.ids.issue();
+            let life = self.enrol(&function, instance, spec.as_deref());
+            let start = spec.map(|spec| (Instant::now(), spec.process.start_timeout));
+            spawn_local(life.run(child, start));
+            self.handle(&function, Event::Found { instance, wanted, group });
+        }
+        Ok(())
+    }
+
+    pub fn handle(&mut self, function: &FunctionName, event: Event) {
+        self.scaler.handle(function, event, link::now());
+    }
+
+    pub fn check(&self, instance: InstanceId) {
+        self.command(instance, Command::Check);
+    }
+
+    /// `reply` is dropped if the function is removed meanwhile.
+    pub fn restart(&mut self, function: &FunctionName, reply: RestartReply) {
+        if let Some(definition) = self.functions.get_mut(function) {
+            definition.restarts.push(reply);
+            self.handle(function, Event::Restart);
+        }
+    }
+
+    pub async fn stop_all(&mut self, outbox: &mut Outbox) {
+        self.scaler.shut_down();
+        self.act(outbox);
+        while !self.instances.is_empty() {
+            self.wait().await;
+            self.act(outbox);
+        }
+    }
+
+    /// Returns when there may be something to [`act`](Self::act) on. Safe to cancel.
+    pub async fn wait(&mut self) {
+        tokio::select! {
+            Some((instance, news)) = self.news.recv() => self.hear(instance, news),
+            Some(answers) = self.questions.join_next() => {
+                for (function, event) in answers.into_iter().flatten() {
+                    self.handle(&function, event);
+                }
+            }
+            () = sleep_until(self.scaler.next_deadline()) => {}
+        }
+    }
+
+    pub fn act(&mut self, outbox: &mut Outbox) {
+        let mut surveyed = Vec::new();
+        for (function, action) in self.scaler.poll(link::now(), &mut outbox.ids) {
+            match action {
+                Action::Start(instance, spec) => {
+                    self.count(&function, |counts| counts.starts += 1);
+                    let life = self.enrol(&function, instance, Some(&spec));
+                    spawn_local(life.start(self.host.clone(), spec));
+                }
+                Action::Lend(instance) => {
+                    if let Some(Handle { address: Some(address), slots, .. }) = self.instances.get(&instance) {
+                        outbox.lend(function, instance, address.clone(), slots.clone());
+                    }
+                }
+                Action::Recall(instance, why) => {
+                    info!(%function, instance = instance.0, reason = reason(why), "instance draining");
+                    if !why.is_revocable() {
+                        self.command(instance, Command::Retire);
+                    }
+                    outbox.push(Change::RemoveInstance(function, instance));
+                }
+                Action::Stop(instance) => {
+                    let grace = self.spec(&function).map(|spec| spec.process.stop_grace);
+                    self.command(instance, Command::Stop(grace));
+                }
+                Action::Survey(instance) => surveyed.push((function, instance)),
+                Action::AwaitBacklog => {
+                    let workers = outbox.workers().clone();
+                    self.questions.spawn_local(async move {
+                        usage::await_backlog(&workers, &function).await;
+                        vec![(function, Event::BacklogServed)]
+                    });
+                }
+                Action::StartBegan => outbox.push(Change::StartBegan(function)),
+                Action::StartEnded => outbox.push(Change::StartEnded(function)),
+                Action::FailWaiters(failure) => outbox.push(Change::FailWaiters(function, failure)),
+                Action::Replaced(outcome) => self.report_replacement(&function, outcome),
+            }
+        }
+        // The tasks run only after the caller has flushed the outbox, so their questions follow
+        // these changes.
+        if !surveyed.is_empty() {
+            let workers = outbox.workers().clone();
+            self.questions.spawn_local(async move { usage::survey(&workers, surveyed).await });
+        }
+    }
+
+    pub fn counts(&self, function: &str) -> Option<ProcessCounts> {
+        self.functions.get(function).map(|it| it.counts)
+    }
+
+    pub fn instances(&self, function: &str) -> impl Iterator<Item = InstanceView> {
+        self.scaler.instances(function).filter_map(|(id, phase)| {
+            let handle = self.instances.get(&id)?;
+            Some(InstanceView {
+                id,
+                state: match phase {
+                    Phase::Starting | Phase::Ready => InstanceState::Starting,
+                    Phase::Serving => InstanceState::Ready,
+                    Phase::Draining(_) => InstanceState::Draining,
+                    Phase::Stopping => InstanceState::Stopping,
+                },
+                address: handle.address.as_ref().map(Address::to_string),
+                pid: handle.pid.map(|pid| pid.as_raw_pid()),
+                log: handle.output.as_ref().map(|it| it.path().display().to_string()),
+            })
+        })
+    }
+
+    fn hear(&mut self, instance: InstanceId, news: News) {
+        let Some(handle) = self.instances.get_mut(&instance) else {
+            return;
+        };
+        let (function, pid) = (handle.function.clone(), handle.pid.map(|it| it.as_raw_pid()));
+        let event = match news {
+            News::Running(pid, address, output) => {
+                (handle.pid, handle.address, handle.output) = (pid, Some(address), Some(output));
+                return;
+            }
+            News::Ready => Event::Ready(instance),
+            News::StartFailed(failure, fault) => {
+                error!(%function, pid, cause = fault.cause, output = fault.output, "start failed");
+                handle.fault = Some(fault);
+                self.count(&function, |counts| counts.start_failures += 1);
+                Event::StartFailed(instance, failure)
+            }
+            News::Broke(fault) => {
+                warn!(%function, pid, cause = fault.cause, output = fault.output, "instance lost");
+                handle.fault = Some(fault);
+                self.count(&function, |counts| counts.crashes += 1);
+                Event::Broke(instance)
+            }
+            News::Gone => {
+                if pid.is_some() {
+                    info!(%function, instance = instance.0, pid, "instance stopped");
+                }
+                self.instances.remove(&instance);
+                Event::Gone(instance)
+            }
+        };
+        self.handle(&function, event);
+    }
+
+    fn report_replacement(&mut self, function: &FunctionName, outcome: Result<(), InstanceId>) {
+        let outcome = outcome.map_err(|failed| {
+            let fault = self.instances.get(&failed).and_then(|it| it.fault.clone());
+            fault.unwrap_or_default()
+        });
+        match outcome {
+            Ok(()) => info!(%function, "instances replaced"),
+            Err(_) => warn!(%function, "replacement failed; instances that still serve are kept"),
+        }
+        if let Some(definition) = self.functions.get_mut(function) {
+            for reply in definition.restarts.drain(..) {
+                let _ = reply.send(outcome.clone());
+            }
+        }
+    }
+
+    fn enrol(&mut self, function: &FunctionName, instance: InstanceId, spec: Option<&Spec>) -> Life {
+        let (sender, commands) = mpsc::unbounded_channel();
+        let concurrency = spec.and_then(|spec| spec.concurrency);
+        let handle = Handle {
+            function: function.clone(),
+            commands: sender,
+            slots: concurrency.map(|limit| Arc::new(Slots::new(limit))),
+            pid: None,
+            address: None,
+            output: None,
+            fault: None,
+        };
+        self.instances.insert(instance, handle);
+        Life {
+            function: function.clone(),
+            instance,
+            commands,
+            news: self.news_sender.clone(),
+        }
+    }
+
+    fn command(&self, instance: InstanceId, command: Command) {
+        if let Some(handle) = self.instances.get(&instance) {
+            // Its task no longer listens once it is stopping.
+            let _ = handle.commands.send(command);
+        }
+    }
+
+    fn spec(&self, function: &str) -> Option<&Arc<Spec>> {
+        self.functions.get(function).map(|it| &it.spec)
+    }
+
+    fn count(&mut self, function: &str, add: impl FnOnce(&mut ProcessCounts)) {
+        if let Some(definition) = self.functions.get_mut(function) {
+            add(&mut definition.counts);
+        }
+    }
+}
+
+fn reason(why: Recall) -> &'static str {
+    match why {
+        Recall::Idle => "idle",
+        Recall::TurnOver => "another member of its group waits",
+        Recall::Outdated => "replaced or removed",
+        Recall::Surplus => "above max",
+        Recall::Broken => "lost",
+    }
+}

@@ -1,0 +1,123 @@
+//! The state folder: private to its user, and used by one gateway at a time.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const LOCK: &str = "lock";
+const RECORDS: &str = "instances";
+const LOGS: &str = "logs";
+const SOCKETS: &str = "sockets";
+const PRIVATE: u32 = 0o700;
+/// The kernel takes 107 bytes. The rest is for servers that first bind to a name with a suffix.
+const MAX_SOCKET_PATH_BYTES: usize = 96;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("the state folder {0} is in use by another fngate (pid {1}); stop that one, or choose another folder with --state")]
+    InUse(PathBuf, String),
+    #[error("cannot use the state folder {0}: {1}; choose another with --state")]
+    Unusable(PathBuf, io::Error),
+}
+
+#[derive(Debug)]
+pub struct StateDir {
+    path: PathBuf,
+    /// The kernel releases it when the gateway ends, however it ends.
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> Result<Self, StateError> {
+        let unusable = |error| StateError::Unusable(path.to_owned(), error);
+        let (path, mut lock) = prepare(path).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(unusable(error)),
+            Err(TryLockError::WouldBlock) => {
+                let mut holder = String::new();
+                lock.read_to_string(&mut holder).map_err(unusable)?;
+                return Err(StateError::InUse(path, holder.trim().to_owned()));
+            }
+        }
+        lock.set_len(0).map_err(unusable)?;
+        writeln!(lock, "{}", std::process::id()).map_err(unusable)?;
+        Ok(Self { path, _lock: lock })
+    }
+
+    /// A folder among the temporary files, for a gateway that has no config to keep it beside.
+    pub fn temporary(name: &str) -> Result<Self, StateError> {
+        let root = std::env::temp_dir();
+        let parent = own_folder_in(&root).map_err(|error| StateError::Unusable(root, error))?;
+        Self::open(&parent.join(name))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn records(&self) -> PathBuf {
+        self.path.join(RECORDS)
+    }
+
+    pub fn logs(&self, function: &str) -> PathBuf {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+        let name = utf8_percent_encode(function, ESCAPED).to_string();
+        self.path.join(LOGS).join(name)
+    }
+
+    /// Where an instance is to listen. Outside the state folder if that lies too deep.
+    pub fn socket(&self, instance_tag: &str) -> io::Result<PathBuf> {
+        let name = format!("{instance_tag}.sock");
+        let inside = self.path.join(SOCKETS).join(&name);
+        if inside.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
+            return Ok(inside);
+        }
+        // Not `$TMPDIR`, which may be just as deep.
+        Ok(own_folder_in(Path::new("/tmp"))?.join(name))
+    }
+}
+
+fn prepare(path: &Path) -> io::Result<(PathBuf, File)> {
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(path)?;
+    let path = path.canonicalize()?;
+    // A folder with other things in it, or a volume that root mounted, keeps its permissions.
+    // What must be private is in the folders below.
+    if is_ours(&path.metadata()?) && fs::read_dir(&path)?.next().is_none() {
+        make_private(&path)?;
+    }
+    for folder in [RECORDS, LOGS, SOCKETS] {
+        make_private(&path.join(folder))?;
+    }
+    let lock = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(path.join(LOCK))?;
+    Ok((path, lock))
+}
+
+fn own_folder_in(root: &Path) -> io::Result<PathBuf> {
+    let folder = root.join(format!("fngate-{}", rustix::process::geteuid().as_raw()));
+    make_private(&folder)?;
+    Ok(folder)
+}
+
+/// Refuses a folder that someone else made: a record in it could name any command to run.
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(folder)?;
+    let found = folder.symlink_metadata()?;
+    if !found.is_dir() || !is_ours(&found) {
+        let problem = format!("{} is a link, or belongs to another user", folder.display());
+        return Err(io::Error::other(problem));
+    }
+    fs::set_permissions(folder, Permissions::from_mode(PRIVATE))
+}
+
+fn is_ours(file: &fs::Metadata) -> bool {
+    file.uid() == rustix::process::geteuid().as_raw()
+}
