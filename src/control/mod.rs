@@ -1,1 +1,43 @@
-//! The control layer.
+//! The control thread: all that is slow, and all that happens once for every worker.
+//!
+//! Sources (`files`) put functions and routes into the `catalog`. Each function's provider
+//! (`local`, `fixed`) lends instances. Both reach the workers through the `outbox`. `gateway` is
+//! the loop that joins them. Nothing here blocks: that goes to `off_thread`.
+
+mod admin;
+mod catalog;
+mod client;
+mod files;
+mod fixed;
+mod gateway;
+mod incidents;
+mod listener;
+mod local;
+mod outbox;
+mod state;
+mod view;
+
+pub use admin::{AdminClient, AdminError, AdminToken};
+pub use files::Snapshot;
+pub use gateway::{Setup, run};
+pub use listener::{BindError, bind};
+pub use state::{StateDir, StateError};
+
+use crate::link;
+use crate::model::Tick;
+
+/// Runs blocking work on Tokio's pool of threads.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) => std::panic::resume_unwind(error.into_panic()),
+    }
+}
+
+/// Without a deadline, never returns.
+async fn sleep_until(deadline: Option<Tick>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep(deadline.since(link::now())).await,
+        None => std::future::pending().await,
+    }
+}

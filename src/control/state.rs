@@ -17,7 +17,9 @@ const MAX_SOCKET_PATH_BYTES: usize = 96;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
-    #[error("the state folder {0} is in use by another fngate (pid {1}); stop that one, or choose another folder with --state")]
+    #[error(
+        "the state folder {0} is in use by another fngate (pid {1}); stop that one, or choose another folder with --state"
+    )]
     InUse(PathBuf, String),
     #[error("cannot use the state folder {0}: {1}; choose another with --state")]
     Unusable(PathBuf, io::Error),
@@ -82,7 +84,10 @@ impl StateDir {
 }
 
 fn prepare(path: &Path) -> io::Result<(PathBuf, File)> {
-    DirBuilder::new().recursive(true).mode(PRIVATE).create(path)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(PRIVATE)
+        .create(path)?;
     let path = path.canonicalize()?;
     // A folder with other things in it, or a volume that root mounted, keeps its permissions.
     // What must be private is in the folders below.
@@ -109,7 +114,10 @@ fn own_folder_in(root: &Path) -> io::Result<PathBuf> {
 
 /// Refuses a folder that someone else made: a record in it could name any command to run.
 fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(PRIVATE).create(folder)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(PRIVATE)
+        .create(folder)?;
     let found = folder.symlink_metadata()?;
     if !found.is_dir() || !is_ours(&found) {
         let problem = format!("{} is a link, or belongs to another user", folder.display());

@@ -95,7 +95,9 @@ impl Pool {
                 group,
             } => {
                 let mut found = Instance::starting(instance, group);
-                found.outdated = !wanted;
+                if !wanted {
+                    found.phase = Phase::Draining(Recall::Outdated);
+                }
                 self.instances.push(found);
             }
             Event::Ready(id) => self.became_ready(id, now),
@@ -206,7 +208,8 @@ impl Pool {
             if self.must_not_overlap(spec) {
                 self.recall_where(Recall::Outdated, |it| it.outdated);
             }
-            let ready = self.count(|it| !it.outdated && (it.phase == Phase::Ready || it.is_serving()));
+            let ready =
+                self.count(|it| !it.outdated && (it.phase == Phase::Ready || it.is_serving()));
             if ready >= wanted.min(spec.process.max as usize) {
                 self.replacement = None;
                 self.lend_where(usize::MAX, now, |it| it.phase == Phase::Ready);
@@ -265,8 +268,11 @@ impl Pool {
         if blocked || self.backoff.pause(step.now).is_some() {
             return;
         }
-        // One that is being stopped still counts against `max`, unless it is being replaced.
-        let stopping = self.count(|it| !it.outdated && it.phase == Phase::Stopping);
+        // Unless it is being replaced, an instance counts against `max` until it is gone. Only one
+        // that finishes a stream without taking more does not, if no `stop` command could mistake
+        // its successor for it.
+        let lingers = |it: &Instance| it.loans > 0 && spec.process.launch.stop.is_none();
+        let stopping = self.count(|it| !it.outdated && it.is_leaving() && !lingers(it));
         let room = (spec.process.max as usize).saturating_sub(self.counted() + stopping);
         for _ in 0..(wanted - lent_again).min(room) {
             let instance = Instance::starting(step.ids.issue(), spec.process.group.clone());
@@ -281,11 +287,13 @@ impl Pool {
             Some(slots) => self.waiting.div_ceil(slots.get()),
             None => self.waiting.min(1),
         };
-        let wanted = self.replacement.unwrap_or_else(|| {
-            self.count(Instance::is_serving) + needed_by_waiters as usize
-        });
+        let wanted = self
+            .replacement
+            .unwrap_or_else(|| self.count(Instance::is_serving) + needed_by_waiters as usize);
         let wanted = wanted.max(spec.process.min as usize);
-        wanted.min(spec.process.max as usize).saturating_sub(self.counted())
+        wanted
+            .min(spec.process.max as usize)
+            .saturating_sub(self.counted())
     }
 
     fn tell_waiters(&mut self, now: Tick) {
@@ -338,7 +346,10 @@ impl Pool {
     }
 
     fn recall_where(&mut self, why: Recall, test: impl Fn(&Instance) -> bool) {
-        let chosen = self.instances.iter_mut().filter(|it| it.is_serving() && test(it));
+        let chosen = self
+            .instances
+            .iter_mut()
+            .filter(|it| it.is_serving() && test(it));
         self.actions.extend(chosen.map(|it| it.recall(why)));
     }
 

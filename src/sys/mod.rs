@@ -5,4 +5,6 @@
 pub mod clock;
 pub mod cpu;
 pub mod process;
+pub mod procfs;
 pub mod reactor;
+pub mod readable;

@@ -41,7 +41,9 @@ impl Stat {
 }
 
 pub fn boot_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+        .trim()
+        .to_owned())
 }
 
 pub fn all_pids() -> Vec<Pid> {
@@ -65,18 +67,25 @@ pub fn children(parent: Pid) -> Vec<Pid> {
 /// Whether the process was started with `entry`, given as `NAME=value`.
 pub fn has_in_environment(pid: Pid, entry: &str) -> bool {
     let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    environment.split(|&byte| byte == 0).any(|it| it == entry.as_bytes())
+    environment
+        .split(|&byte| byte == 0)
+        .any(|it| it == entry.as_bytes())
 }
 
 /// The TCP addresses on which the process listens.
 pub fn listening_addresses(pid: Pid) -> Vec<SocketAddr> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten();
     let open: HashSet<_> = descriptors
         .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
         .collect();
     let tables = ["tcp", "tcp6"]
         .map(|table| fs::read_to_string(format!("/proc/{pid}/net/{table}")).unwrap_or_default());
-    let listeners = tables.iter().flat_map(|it| it.lines()).filter_map(parse_listener);
+    let listeners = tables
+        .iter()
+        .flat_map(|it| it.lines())
+        .filter_map(parse_listener);
     listeners
         .filter(|(_, inode)| open.contains(Path::new(&format!("socket:[{inode}]"))))
         .map(|(address, _)| address)

@@ -36,7 +36,11 @@ impl Environment {
             true => !name.as_bytes().starts_with(b"FNGATE_") && name != PORT_VARIABLE,
             false => BASIC_VARIABLES.iter().any(|basic| name == *basic),
         };
-        let mut environment = Self(std::env::vars_os().filter(|(name, _)| passes(name)).collect());
+        let mut environment = Self(
+            std::env::vars_os()
+                .filter(|(name, _)| passes(name))
+                .collect(),
+        );
         for (name, value) in from_file.into_iter().chain(record.launch.env.clone()) {
             environment.set(name, value);
         }
@@ -87,8 +91,15 @@ pub fn read_env_file(record: &Record) -> io::Result<Vec<(String, String)>> {
     let text = text.trim_start_matches('\u{feff}');
     let entries = dotenvy::from_read_iter(text.as_bytes()).enumerate();
     // The library's error quotes the line, which may hold a secret.
-    let malformed = |index: usize| problem(format!("entry {} is not NAME=value; quote a value that has spaces", index + 1));
-    entries.map(|(index, entry)| entry.map_err(|_| malformed(index))).collect()
+    let malformed = |index: usize| {
+        problem(format!(
+            "entry {} is not NAME=value; quote a value that has spaces",
+            index + 1
+        ))
+    };
+    entries
+        .map(|(index, entry)| entry.map_err(|_| malformed(index)))
+        .collect()
 }
 
 pub fn spawn(
@@ -102,7 +113,8 @@ pub fn spawn(
     let attempt = || {
         let arguments = command.iter().map(|it| c_string(environment.complete(it)));
         let variables = environment.0.iter();
-        let variables = variables.map(|(name, value)| c_string([&**name, value].join(OsStr::new("="))));
+        let variables =
+            variables.map(|(name, value)| c_string([&**name, value].join(OsStr::new("="))));
         process::spawn(&Program {
             path: &c_string(environment.find_program(name, dir)?)?,
             arguments: &arguments.collect::<io::Result<Vec<_>>>()?,

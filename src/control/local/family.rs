@@ -4,15 +4,14 @@
 //! descends from one that belongs. Each is held by a pidfd, so no signal reaches a stranger.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{self, Pid, PidfdFlags, Signal};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::command::TAG_VARIABLE;
 use crate::sys::procfs::{self, Stat};
+use crate::sys::readable;
 
 #[derive(Debug)]
 pub struct Member {
@@ -33,8 +32,9 @@ impl Member {
     }
 
     pub async fn exited(&self) {
-        match AsyncFd::with_interest(self.pidfd.as_fd(), Interest::READABLE) {
+        match self.pidfd.try_clone().and_then(readable::watch) {
             Ok(pidfd) => _ = pidfd.readable().await,
+            // Descriptors are short.
             Err(_) => {
                 while self.is_alive() {
                     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
@@ -84,7 +84,9 @@ impl Family {
     }
 
     pub fn leader(&self) -> Option<&Member> {
-        self.members.first().filter(|it| Some(it.pid) == self.leader)
+        self.members
+            .first()
+            .filter(|it| Some(it.pid) == self.leader)
     }
 
     /// As of the last [`refresh`](Self::refresh).
@@ -111,7 +113,10 @@ impl Family {
         }
         let mut visited = 0;
         while let Some(parent) = self.members.get(visited) {
-            for child in procfs::children(parent.pid).into_iter().filter_map(Stat::of) {
+            for child in procfs::children(parent.pid)
+                .into_iter()
+                .filter_map(Stat::of)
+            {
                 self.admit(&child);
             }
             visited += 1;

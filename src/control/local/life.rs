@@ -70,7 +70,10 @@ impl Life {
             Ok(child) => self.run(child, Some((began, limit))).await,
             Err(error) => {
                 let (cause, output) = (error.to_string(), String::new());
-                self.tell(News::StartFailed(Failure::StartFailed, Fault { cause, output }));
+                self.tell(News::StartFailed(
+                    Failure::StartFailed,
+                    Fault { cause, output },
+                ));
                 while !matches!(self.commands.recv().await, Some(Command::Stop(_)) | None) {}
                 self.tell(News::Gone);
             }
@@ -94,7 +97,11 @@ impl Life {
     }
 
     /// Returns when the instance is of no more use, or is to stop.
-    async fn attend(&mut self, child: &mut Child, start: Option<(Instant, Duration)>) -> Result<(), Stop> {
+    async fn attend(
+        &mut self,
+        child: &mut Child,
+        start: Option<(Instant, Duration)>,
+    ) -> Result<(), Stop> {
         let Some((began, limit)) = start else {
             return Ok(());
         };
@@ -216,7 +223,9 @@ fn exited(status: Option<ExitStatus>) -> String {
 
 fn exited_early(status: Option<ExitStatus>) -> String {
     let advice = match status {
-        Some(status) if status.success() => "; `run` must stay in the foreground, or come with `stop`",
+        Some(status) if status.success() => {
+            "; `run` must stay in the foreground, or come with `stop`"
+        }
         _ => "",
     };
     format!("{} before it was ready{advice}", exited(status))
@@ -229,6 +238,10 @@ async fn keep_trimmed(output: Output) {
         let output = output.clone();
         let size = off_thread(move || output.trim()).await.unwrap_or(0);
         let busy = size.abs_diff(std::mem::replace(&mut last_size, size)) >= BUSY_LOG_BYTES;
-        pause = if busy { BUSY_LOG_CHECK } else { (pause * 2).min(QUIET_LOG_CHECK) };
+        pause = if busy {
+            BUSY_LOG_CHECK
+        } else {
+            (pause * 2).min(QUIET_LOG_CHECK)
+        };
     }
 }

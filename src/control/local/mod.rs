@@ -90,11 +90,14 @@ impl Local {
 
     pub fn define(&mut self, function: &FunctionName, spec: Spec) {
         let spec = Arc::new(spec);
-        let definition = self.functions.entry(function.clone()).or_insert_with(|| Definition {
-            spec: spec.clone(),
-            counts: ProcessCounts::default(),
-            restarts: Vec::new(),
-        });
+        let definition = self
+            .functions
+            .entry(function.clone())
+            .or_insert_with(|| Definition {
+                spec: spec.clone(),
+                counts: ProcessCounts::default(),
+                restarts: Vec::new(),
+            });
         definition.spec = spec.clone();
         self.handle(function, Event::Defined(spec));
     }
@@ -117,7 +120,8 @@ impl Local {
             let (function, group) = (child.record.function.clone(), child.record.group.clone());
             let pid = child.pid().map(|pid| pid.as_raw_pid());
             let spec = self.spec(&function).cloned();
-            let spec = spec.filter(|spec| pid.is_some() && !retired && child.record.runs_like(spec));
+            let spec =
+                spec.filter(|spec| pid.is_some() && !retired && child.record.runs_like(spec));
             let wanted = spec.is_some();
             let verb = if wanted { "adopting" } else { "stopping" };
             info!(%function, pid, "{verb} an instance that an earlier gateway left");
@@ -126,7 +130,14 @@ impl Local {
             let life = self.enrol(&function, instance, spec.as_deref());
             let start = spec.map(|spec| (Instant::now(), spec.process.start_timeout));
             spawn_local(life.run(child, start));
-            self.handle(&function, Event::Found { instance, wanted, group });
+            self.handle(
+                &function,
+                Event::Found {
+                    instance,
+                    wanted,
+                    group,
+                },
+            );
         }
         Ok(())
     }
@@ -179,7 +190,12 @@ impl Local {
                     spawn_local(life.start(self.host.clone(), spec));
                 }
                 Action::Lend(instance) => {
-                    if let Some(Handle { address: Some(address), slots, .. }) = self.instances.get(&instance) {
+                    if let Some(Handle {
+                        address: Some(address),
+                        slots,
+                        ..
+                    }) = self.instances.get(&instance)
+                    {
                         outbox.lend(function, instance, address.clone(), slots.clone());
                     }
                 }
@@ -212,7 +228,8 @@ impl Local {
         // these changes.
         if !surveyed.is_empty() {
             let workers = outbox.workers().clone();
-            self.questions.spawn_local(async move { usage::survey(&workers, surveyed).await });
+            self.questions
+                .spawn_local(async move { usage::survey(&workers, surveyed).await });
         }
     }
 
@@ -233,7 +250,10 @@ impl Local {
                 },
                 address: handle.address.as_ref().map(Address::to_string),
                 pid: handle.pid.map(|pid| pid.as_raw_pid()),
-                log: handle.output.as_ref().map(|it| it.path().display().to_string()),
+                log: handle
+                    .output
+                    .as_ref()
+                    .map(|it| it.path().display().to_string()),
             })
         })
     }
@@ -242,7 +262,10 @@ impl Local {
         let Some(handle) = self.instances.get_mut(&instance) else {
             return;
         };
-        let (function, pid) = (handle.function.clone(), handle.pid.map(|it| it.as_raw_pid()));
+        let (function, pid) = (
+            handle.function.clone(),
+            handle.pid.map(|it| it.as_raw_pid()),
+        );
         let event = match news {
             News::Running(pid, address, output) => {
                 (handle.pid, handle.address, handle.output) = (pid, Some(address), Some(output));
@@ -288,7 +311,12 @@ impl Local {
         }
     }
 
-    fn enrol(&mut self, function: &FunctionName, instance: InstanceId, spec: Option<&Spec>) -> Life {
+    fn enrol(
+        &mut self,
+        function: &FunctionName,
+        instance: InstanceId,
+        spec: Option<&Spec>,
+    ) -> Life {
         let (sender, commands) = mpsc::unbounded_channel();
         let concurrency = spec.and_then(|spec| spec.concurrency);
         let handle = Handle {

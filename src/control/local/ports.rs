@@ -28,7 +28,10 @@ pub struct Port {
 impl Ports {
     pub fn claim(&self, number: u16) -> Option<Port> {
         let fresh = self.0.borrow_mut().insert(number);
-        fresh.then(|| Port { number, ports: self.clone() })
+        fresh.then(|| Port {
+            number,
+            ports: self.clone(),
+        })
     }
 
     pub fn claim_any(&self) -> io::Result<Port> {
@@ -46,7 +49,11 @@ impl Ports {
     /// Waits for an instance that still has the port. Fails if something else listens there, which
     /// would otherwise pass for the new instance.
     pub async fn claim_fixed(&self, number: u16, deadline: Instant) -> io::Result<Port> {
-        let in_use = |by| io::Error::other(format!("port {number} is in use by {by}; stop it, or change `port`"));
+        let in_use = |by| {
+            io::Error::other(format!(
+                "port {number} is in use by {by}; stop it, or change `port`"
+            ))
+        };
         let port = loop {
             match self.claim(number) {
                 Some(port) => break port,

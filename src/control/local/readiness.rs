@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpStream, UnixStream};
 
 use crate::control::client::{self, Stream};
 use crate::model::Address;
+use crate::sys::readable;
 
 /// How often to ask: every `1 / share` of the time waited, within these bounds.
 struct Pace {
@@ -50,7 +50,11 @@ pub enum Progress {
 }
 
 /// Returns once the instance accepts a connection and, given a `path`, answers it below 500.
-pub async fn wait(address: &Address, path: Option<&str>, progress: &Cell<Progress>) -> io::Result<()> {
+pub async fn wait(
+    address: &Address,
+    path: Option<&str>,
+    progress: &Cell<Progress>,
+) -> io::Result<()> {
     let began = Instant::now();
     let timer = FineTimer::new()?;
     loop {
@@ -70,7 +74,9 @@ pub async fn wait(address: &Address, path: Option<&str>, progress: &Cell<Progres
             }
         };
         let pause = began.elapsed() / pace.share;
-        timer.sleep(pause.clamp(pace.shortest, pace.longest)).await?;
+        timer
+            .sleep(pause.clamp(pace.shortest, pace.longest))
+            .await?;
     }
 }
 
@@ -82,7 +88,12 @@ pub async fn is_refused(address: &Address) -> bool {
 }
 
 /// Says what a start that timed out was waiting for, and which key to change.
-pub fn explain(progress: Progress, address: &Address, path: Option<&str>, listening: &[SocketAddr]) -> String {
+pub fn explain(
+    progress: Progress,
+    address: &Address,
+    path: Option<&str>,
+    listening: &[SocketAddr],
+) -> String {
     let path = path.unwrap_or_default();
     match progress {
         Progress::NotListening => misplaced(address, listening).unwrap_or_else(|| {
@@ -100,16 +111,26 @@ pub fn explain(progress: Progress, address: &Address, path: Option<&str>, listen
 
 /// Advice for an instance that listens, but not where it should.
 pub fn misplaced(expected: &Address, listening: &[SocketAddr]) -> Option<String> {
-    let right_port = |it: &&SocketAddr| matches!(expected, Address::Tcp(at) if at.port() == it.port());
+    let right_port =
+        |it: &&SocketAddr| matches!(expected, Address::Tcp(at) if at.port() == it.port());
     let variable = variable_for(expected);
-    let (actual, fix) = match (listening.iter().find(right_port), listening.first()?, expected) {
+    let (actual, fix) = match (
+        listening.iter().find(right_port),
+        listening.first()?,
+        expected,
+    ) {
         (Some(actual), ..) => (actual, "make `run` bind 127.0.0.1".to_owned()),
-        (None, actual, Address::Tcp(_)) => {
-            (actual, format!("make it listen on {variable}, or set `port: {}`", actual.port()))
-        }
-        (None, actual, Address::Unix(_)) => {
-            (actual, format!("make it listen on {variable}, or set `socket: tcp`"))
-        }
+        (None, actual, Address::Tcp(_)) => (
+            actual,
+            format!(
+                "make it listen on {variable}, or set `port: {}`",
+                actual.port()
+            ),
+        ),
+        (None, actual, Address::Unix(_)) => (
+            actual,
+            format!("make it listen on {variable}, or set `socket: tcp`"),
+        ),
     };
     Some(format!("it listens on {actual}, not on {expected}; {fix}"))
 }
@@ -143,7 +164,9 @@ async fn status_of(stream: Box<dyn Stream>, address: &Address, path: &str) -> Op
         Address::Unix(_) => "localhost".to_owned(),
     };
     let request = http::Request::get(path).header(http::header::HOST, host);
-    client::send(stream, request, async |reply| Ok(reply.status())).await.ok()
+    client::send(stream, request, async |reply| Ok(reply.status()))
+        .await
+        .ok()
 }
 
 /// Tokio's timers round up to the next millisecond, and then some.
@@ -153,7 +176,7 @@ impl FineTimer {
     fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
         let timer = time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        Ok(Self(AsyncFd::with_interest(timer, Interest::READABLE)?))
+        Ok(Self(readable::watch(timer)?))
     }
 
     async fn sleep(&self, span: Duration) -> io::Result<()> {

@@ -1,0 +1,80 @@
+//! The other side of the admin API, for commands that talk to a running gateway.
+
+use std::io;
+use std::net::SocketAddr;
+
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, Limited};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::net::TcpStream;
+
+use super::{AdminToken, Problem};
+use crate::control::client;
+
+const MAX_REPLY_BYTES: usize = 1024 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("cannot reach a gateway at {0}: {1}; is one running, with this --admin?")]
+    Unreachable(SocketAddr, io::Error),
+    #[error("{0} did not answer as a gateway's admin listener does: {1}")]
+    BadReply(SocketAddr, String),
+    #[error("{error}{}", quoted(.output))]
+    Refused { error: String, output: String },
+}
+
+pub struct AdminClient {
+    pub address: SocketAddr,
+    pub token: Option<AdminToken>,
+}
+
+impl AdminClient {
+    /// Blocks until the new instances serve, or one has failed.
+    pub fn restart(&self, function: &str) -> Result<(), AdminError> {
+        let name = utf8_percent_encode(function, NON_ALPHANUMERIC);
+        self.call(Method::POST, &format!("/api/functions/{name}/restart"))
+            .map(drop)
+    }
+
+    fn call(&self, method: Method, path: &str) -> Result<serde_json::Value, AdminError> {
+        let unreachable = |error| AdminError::Unreachable(self.address, error);
+        let bad_reply = |why: String| AdminError::BadReply(self.address, why);
+        let mut request = Request::builder().method(method).uri(path);
+        request = request.header(header::HOST, self.address.to_string());
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, token.header());
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let runtime = runtime.map_err(unreachable)?;
+        let stream = runtime
+            .block_on(TcpStream::connect(self.address))
+            .map_err(unreachable)?;
+        let exchange = client::send(stream, request, async |reply| {
+            let status = reply.status();
+            let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES)
+                .collect()
+                .await?;
+            Ok((status, body.to_bytes()))
+        });
+        let (status, body) = runtime
+            .block_on(exchange)
+            .map_err(|it| bad_reply(it.to_string()))?;
+        let not_ours = |_| bad_reply(format!("status {status}"));
+        if status.is_success() {
+            return serde_json::from_slice(&body).map_err(not_ours);
+        }
+        let Problem { error, output, .. } = serde_json::from_slice(&body).map_err(not_ours)?;
+        Err(AdminError::Refused { error, output })
+    }
+}
+
+/// Sets an instance's output off from ours, and keeps it from steering the terminal.
+fn quoted(output: &str) -> String {
+    let printable = |line: &str| line.replace(|it: char| it.is_control() && it != '\t', "\u{fffd}");
+    output
+        .lines()
+        .map(|line| format!("\n  | {}", printable(line)))
+        .collect()
+}

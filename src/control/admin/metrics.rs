@@ -1,0 +1,252 @@
+//! `/metrics`: the workers' counts and control's, merged for one scrape.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use crate::control::view::{FunctionView, InstanceState, ProcessCounts, ReloadCounts, Status};
+use crate::link::{FunctionStats, Histogram, Tally, WorkerStats};
+use crate::model::{Failure, FunctionName};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Debug)]
+pub struct Scrape {
+    pub functions: Vec<(FunctionView, FunctionStats)>,
+    reloads: ReloadCounts,
+    connections: u64,
+    connections_accepted: u64,
+    refusals: Tally<Failure>,
+    dropped_log_lines: u64,
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+impl Scrape {
+    pub fn new(status: Status, workers: Vec<WorkerStats>, dropped_log_lines: u64) -> Self {
+        let mut merged = BTreeMap::<FunctionName, FunctionStats>::new();
+        let mut refusals = Tally::default();
+        for worker in &workers {
+            refusals.merge(&worker.refusals);
+            for (name, stats) in &worker.functions {
+                merged.entry(name.clone()).or_default().merge(stats);
+            }
+        }
+        let functions = status.functions.into_iter().map(|view| {
+            let stats = merged.remove(&view.name).unwrap_or_default();
+            (view, stats)
+        });
+        Self {
+            functions: functions.collect(),
+            reloads: status.reloads,
+            connections: workers.iter().map(|it| it.connections).sum(),
+            connections_accepted: workers.iter().map(|it| it.connections_accepted).sum(),
+            refusals,
+            dropped_log_lines,
+        }
+    }
+
+    pub fn render(self) -> Result<String, fmt::Error> {
+        let mut registry = Registry::with_prefix("fngate");
+        registry.register_collector(Box::new(self));
+        let mut page = String::new();
+        text::encode(&mut page, &registry).map(|()| page)
+    }
+
+    fn encode_requests(&self, page: &mut Page) -> fmt::Result {
+        let functions = || self.functions.iter();
+        let statuses = functions().flat_map(|(view, stats)| {
+            let counts = stats.statuses.iter();
+            counts.map(|(code, count)| (labels(view, [("code", &code.to_string())]), count))
+        });
+        page.counter(
+            "requests",
+            "Requests that have ended, by status; 499 if the client left first",
+            statuses,
+        )?;
+
+        let failures = functions().map(|(view, stats)| (&*view.name, &stats.failures));
+        let failures = failures
+            .chain([("", &self.refusals)])
+            .flat_map(|(function, tally)| {
+                tally.iter().map(move |(failure, count)| {
+                    let verdict = failure.verdict();
+                    let labels = [
+                        ("function", function),
+                        ("component", verdict.component),
+                        ("reason", verdict.reason),
+                    ];
+                    (
+                        labels.map(|(name, value)| (name, value.to_owned())).into(),
+                        count,
+                    )
+                })
+            });
+        page.counter(
+            "failures",
+            "Requests that the gateway failed or cut, by who was at fault and why",
+            failures,
+        )?;
+
+        let in_flight = functions().map(|(view, stats)| (labels(view, []), stats.in_flight));
+        page.gauge(
+            "requests_in_flight",
+            "Requests begun and not ended, queued ones included",
+            in_flight,
+        )?;
+        let queued = functions().map(|(view, stats)| (labels(view, []), stats.queued));
+        page.gauge(
+            "requests_queued",
+            "Requests that wait for an instance",
+            queued,
+        )?;
+
+        let help = "Time from the head of a request to the head of its reply";
+        let mut family = page.0.encode_descriptor(
+            "request_duration_seconds",
+            help,
+            None,
+            MetricType::Histogram,
+        )?;
+        for (view, FunctionStats { latency, .. }) in functions() {
+            let count = latency.counts.iter().sum();
+            if count > 0 {
+                let bounds = Histogram::BOUNDS_MICROS
+                    .map(seconds)
+                    .into_iter()
+                    .chain([f64::MAX]);
+                let buckets: Vec<_> = bounds.zip(latency.counts).collect();
+                let labels = labels(view, []);
+                let mut series = family.encode_family(&labels)?;
+                series.encode_histogram::<NoLabelSet>(
+                    seconds(latency.sum_micros),
+                    count,
+                    &buckets,
+                    None,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn encode_instances(&self, page: &mut Page) -> fmt::Result {
+        let views = || self.functions.iter().map(|(view, _)| view);
+        let instances = views().flat_map(|view| {
+            InstanceState::ALL.map(|state| {
+                let count = view.instances.iter().filter(|it| it.state == state).count();
+                (labels(view, [("state", state.into())]), count as u64)
+            })
+        });
+        page.gauge("instances", "Instances, by state", instances)?;
+        let counts = |pick: fn(ProcessCounts) -> u64| {
+            views().filter_map(move |view| Some((labels(view, []), pick(view.counts?))))
+        };
+        page.counter("instance_starts", "Starts begun", counts(|it| it.starts))?;
+        page.counter(
+            "instance_start_failures",
+            "Starts that never became ready",
+            counts(|it| it.start_failures),
+        )?;
+        page.counter(
+            "instance_crashes",
+            "Ready instances that exited or stopped listening",
+            counts(|it| it.crashes),
+        )
+    }
+
+    fn encode_gateway(&self, page: &mut Page) -> fmt::Result {
+        let only = |value| [(Labels::new(), value)];
+        page.gauge(
+            "connections",
+            "Open client connections",
+            only(self.connections),
+        )?;
+        page.counter(
+            "connections_accepted",
+            "Client connections accepted",
+            only(self.connections_accepted),
+        )?;
+        let reloads = [
+            ("applied", self.reloads.applied),
+            ("rejected", self.reloads.rejected),
+        ];
+        let reloads = reloads.map(|(result, count)| (vec![("result", result.to_owned())], count));
+        page.counter("config_reloads", "Changes to the config's files", reloads)?;
+        page.gauge(
+            "config_stale",
+            "1 while the files are broken and an older config runs",
+            only(self.reloads.stale.into()),
+        )?;
+        page.counter(
+            "log_lines_dropped",
+            "Log lines lost because standard error was not read",
+            only(self.dropped_log_lines),
+        )?;
+        let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+        page.gauge("build_info", "Always 1", [(version, 1)])
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page(encoder);
+        self.encode_requests(&mut page)?;
+        self.encode_instances(&mut page)?;
+        self.encode_gateway(&mut page)
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> fmt::Result {
+        self.family(MetricType::Counter, name, help, series)
+    }
+
+    fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> fmt::Result {
+        self.family(MetricType::Gauge, name, help, series)
+    }
+
+    fn family(
+        &mut self,
+        kind: MetricType,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
+        let write = |encoder: &mut MetricEncoder, value: u64| match kind {
+            MetricType::Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&value, None),
+            _ => encoder.encode_gauge(&value),
+        };
+        series
+            .into_iter()
+            .try_for_each(|(labels, value)| match labels.is_empty() {
+                true => write(&mut family, value),
+                false => write(&mut family.encode_family(&labels)?, value),
+            })
+    }
+}
+
+fn labels<const N: usize>(function: &FunctionView, more: [(&'static str, &str); N]) -> Labels {
+    let all = [("function", &*function.name)].into_iter().chain(more);
+    all.map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+fn seconds(micros: u64) -> f64 {
+    micros as f64 / 1e6
+}

@@ -1,0 +1,320 @@
+//! The admin listener: health, metrics and the JSON API.
+
+mod client;
+mod guard;
+mod metrics;
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderValue};
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tracing_appender::non_blocking::ErrorCounter;
+
+use super::off_thread;
+use super::view::{FunctionView, Query, Refusal};
+use crate::link::{Order, Workers};
+pub use client::{AdminClient, AdminError};
+pub use guard::AdminToken;
+use guard::{Access, Denial};
+use metrics::Scrape;
+
+/// Further connections wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 256;
+/// For a request's head, and so also for an idle connection.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+/// Accepting fails while descriptors are short.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+type Reply = Response<String>;
+
+/// The body of every error of this API.
+#[derive(Debug, Serialize, Deserialize)]
+struct Problem {
+    #[serde(skip)]
+    status: StatusCode,
+    error: String,
+    /// The last output of an instance that failed to start.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    output: String,
+}
+
+enum Endpoint {
+    Health,
+    Readiness,
+    Metrics,
+    Functions,
+    Routes,
+    Restart(String),
+}
+
+pub struct Admin {
+    pub token: Option<AdminToken>,
+    pub queries: mpsc::Sender<Query>,
+    pub workers: Workers,
+    pub ready: Rc<Cell<bool>>,
+    pub dropped_log_lines: ErrorCounter,
+}
+
+impl Admin {
+    pub async fn serve(self, listener: TcpListener) {
+        let (admin, places) = (Rc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let admin = admin.clone();
+            tokio::task::spawn_local(async move {
+                admin.converse(stream).await;
+                drop(place);
+            });
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream) {
+        let Ok(local) = stream.local_addr() else {
+            return;
+        };
+        let service = hyper::service::service_fn(|request| async move {
+            let reply = self.answer(request, local.ip()).await;
+            Ok::<_, Infallible>(reply.unwrap_or_else(Problem::into_reply))
+        });
+        // A broken connection is the client's affair.
+        let _ = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+    }
+
+    async fn answer(&self, request: Request<Incoming>, local: IpAddr) -> Result<Reply, Problem> {
+        let endpoint = Endpoint::at(request.uri().path());
+        let access = match endpoint {
+            Some(Endpoint::Health | Endpoint::Readiness) => Access::Open,
+            _ => Access::Restricted,
+        };
+        guard::check(request.headers(), local, self.token.as_ref(), access)?;
+        let endpoint =
+            endpoint.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "no such path"))?;
+        let (allowed, allow) = match endpoint {
+            Endpoint::Restart(_) => (request.method() == Method::POST, "POST"),
+            _ => (
+                matches!(*request.method(), Method::GET | Method::HEAD),
+                "GET, HEAD",
+            ),
+        };
+        if !allowed {
+            let mut reply =
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allow}")).into_reply();
+            reply
+                .headers_mut()
+                .insert(header::ALLOW, HeaderValue::from_static(allow));
+            return Ok(reply);
+        }
+        match endpoint {
+            Endpoint::Readiness if !self.ready.get() => Err(Problem::not_serving()),
+            Endpoint::Health | Endpoint::Readiness => Ok(reply("text/plain", "ok\n".to_owned())),
+            Endpoint::Metrics => self.metrics().await,
+            Endpoint::Functions => self.functions().await,
+            Endpoint::Routes => self.routes().await,
+            Endpoint::Restart(function) => self.restart(&function).await,
+        }
+    }
+
+    async fn metrics(&self) -> Result<Reply, Problem> {
+        let scrape = self.scrape().await?;
+        let page = off_thread(|| scrape.render())
+            .await
+            .map_err(Problem::internal)?;
+        Ok(reply(metrics::CONTENT_TYPE, page))
+    }
+
+    async fn functions(&self) -> Result<Reply, Problem> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Entry {
+            #[serde(flatten)]
+            view: FunctionView,
+            in_flight: u64,
+            queued: u64,
+        }
+        let functions = self.scrape().await?.functions.into_iter();
+        let entries = functions.map(|(view, stats)| Entry {
+            view,
+            in_flight: stats.in_flight,
+            queued: stats.queued,
+        });
+        json_list(entries).await
+    }
+
+    async fn routes(&self) -> Result<Reply, Problem> {
+        let routes = self.ask(Query::Routes).await?.into_iter().map(|route| {
+            let targets = route.targets.iter();
+            let to: Vec<_> = targets
+                .map(|it| json!({"function": it.function, "weight": it.weight}))
+                .collect();
+            json!({"route": route.key, "to": to, "strip": route.strip > 0, "probe": route.probe})
+        });
+        json_list(routes).await
+    }
+
+    async fn restart(&self, function: &str) -> Result<Reply, Problem> {
+        let (sender, outcome) = oneshot::channel();
+        let accepted = self.ask(|accepted| Query::Restart(function.into(), accepted, sender));
+        accepted.await?.map_err(|refusal| match refusal {
+            Refusal::UnknownFunction => Problem::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no function {function:?}"),
+            ),
+            Refusal::NotLocal => Problem::new(
+                StatusCode::CONFLICT,
+                format!("{function:?} has no `run`, so there is nothing to restart"),
+            ),
+            Refusal::Draining => Problem::not_serving(),
+        })?;
+        match outcome.await {
+            Ok(Ok(())) => {
+                // So that a request sent after this reply reaches a new instance.
+                self.workers.ask(Order::Confirm).await;
+                Ok(reply(
+                    "application/json",
+                    json!({"restarted": function}).to_string(),
+                ))
+            }
+            Ok(Err(fault)) => Err(Problem {
+                status: StatusCode::BAD_GATEWAY,
+                error: format!("a new instance of {function:?} failed: {}", fault.cause),
+                output: fault.output,
+            }),
+            Err(_) => Err(Problem::new(
+                StatusCode::CONFLICT,
+                format!("{function:?} was removed meanwhile"),
+            )),
+        }
+    }
+
+    async fn scrape(&self) -> Result<Scrape, Problem> {
+        let workers = self.workers.ask(Order::Stats).await;
+        let dropped = self.dropped_log_lines.dropped_lines() as u64;
+        Ok(Scrape::new(
+            self.ask(Query::Status).await?,
+            workers,
+            dropped,
+        ))
+    }
+
+    async fn ask<T>(&self, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Result<T, Problem> {
+        let (sender, answer) = oneshot::channel();
+        // If this fails, the sender is dropped, and so does the wait.
+        let _ = self.queries.send(query(sender)).await;
+        answer.await.map_err(|_| Problem::not_serving())
+    }
+}
+
+impl Endpoint {
+    fn at(path: &str) -> Option<Self> {
+        Some(match path {
+            "/healthz" => Self::Health,
+            "/readyz" => Self::Readiness,
+            "/metrics" => Self::Metrics,
+            "/api/functions" => Self::Functions,
+            "/api/routes" => Self::Routes,
+            _ => {
+                let name = path
+                    .strip_prefix("/api/functions/")?
+                    .strip_suffix("/restart")?;
+                Self::Restart(percent_decode_str(name).decode_utf8().ok()?.into_owned())
+            }
+        })
+    }
+}
+
+impl Problem {
+    fn new(status: StatusCode, error: impl Into<String>) -> Self {
+        Self {
+            status,
+            error: error.into(),
+            output: String::new(),
+        }
+    }
+
+    fn not_serving() -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the gateway is starting or shutting down",
+        )
+    }
+
+    fn internal(error: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
+
+    fn into_reply(self) -> Reply {
+        let mut reply = reply("application/json", format!("{}\n", json!(self)));
+        *reply.status_mut() = self.status;
+        if self.status == StatusCode::UNAUTHORIZED {
+            reply
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        reply
+    }
+}
+
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::ForeignOrigin => Self::new(
+                StatusCode::FORBIDDEN,
+                "requests from other origins are refused",
+            ),
+            Denial::ForeignHost => Self::new(
+                StatusCode::FORBIDDEN,
+                "`Host` must be localhost or a loopback address",
+            ),
+            Denial::NoToken => Self::new(
+                StatusCode::UNAUTHORIZED,
+                "the admin token is missing or wrong",
+            ),
+        }
+    }
+}
+
+/// Built off the control thread, since it may have a hundred thousand entries.
+async fn json_list<T: Serialize>(
+    entries: impl Iterator<Item = T> + Send + 'static,
+) -> Result<Reply, Problem> {
+    let body = off_thread(|| serde_json::to_string(&entries.collect::<Vec<_>>())).await;
+    Ok(reply(
+        "application/json",
+        body.map_err(Problem::internal)? + "\n",
+    ))
+}
+
+fn reply(content_type: &'static str, body: String) -> Reply {
+    let mut reply = Response::new(body);
+    for (name, value) in [
+        (header::CONTENT_TYPE, content_type),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        reply
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
+    reply
+}

@@ -1,0 +1,37 @@
+//! One HTTP request on one connection, for control's own rare calls.
+
+use std::error::Error;
+
+use http::{Response, request};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub type AnyError = Box<dyn Error + Send + Sync>;
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+/// Sends a request without a body. The connection lasts while `read` does.
+pub async fn send<T>(
+    stream: impl Stream,
+    request: request::Builder,
+    read: impl AsyncFnOnce(Response<Incoming>) -> Result<T, AnyError>,
+) -> Result<T, AnyError> {
+    let request = request
+        .header(http::header::USER_AGENT, "fngate")
+        .header(http::header::CONNECTION, "close")
+        .body(String::new())?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let drive = async {
+        // The exchange sees any error too, and may have more to read after the close.
+        let _ = connection.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = async { read(sender.send_request(request).await?).await } => outcome,
+        never = drive => never,
+    }
+}
