@@ -110,7 +110,7 @@ pub fn error_body(failure: Failure, id: &[u8]) -> Vec<u8> {
 
 /// Whether a server would take a field of this name as a proxy's word on where a request came from.
 #[inline]
-fn speaks_for_a_proxy(name: &str) -> bool {
+pub fn speaks_for_a_proxy(name: &str) -> bool {
     has_prefix(name, "x-forwarded-")
         || ["forwarded", "x-real-ip", "x-request-id"]
             .iter()

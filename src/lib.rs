@@ -1,9 +1,11 @@
 //! A function gateway. `docs/architecture.md` explains the threads and the layers.
 
 pub mod admission;
+pub mod auth;
 pub mod cli;
 pub mod config;
 pub mod control;
+pub mod cors;
 pub mod fission;
 pub mod forwarding;
 pub mod http1;
@@ -12,4 +14,5 @@ pub mod model;
 pub mod routing;
 pub mod scaling;
 pub mod sys;
+pub mod trace;
 pub mod worker;

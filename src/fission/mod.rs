@@ -1,6 +1,13 @@
 //! Fission's dialect: its objects lowered to the model, and its router's headers and errors.
 
+pub mod errors;
+pub mod forward;
+pub mod login;
 pub mod objects;
+pub mod own;
 pub mod path;
+pub mod reply;
 pub mod settings;
 pub mod signature;
+mod sniff;
+pub mod sticky;

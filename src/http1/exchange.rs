@@ -3,8 +3,7 @@
 //! The two directions move independently. Afterwards the exchange says which of the two
 //! connections can carry another request.
 
-use http::StatusCode;
-
+use super::answer::Answer;
 use super::body::{Body, Framing};
 use super::fields::{Field, FieldSpace, Fields, put_field};
 use super::head_end::HeadEnd;
@@ -16,14 +15,6 @@ use crate::model::Failure;
 pub enum Direction {
     Request,
     Reply,
-}
-
-/// A reply that the gateway makes itself.
-#[derive(Clone, Copy, Debug)]
-pub struct Answer<'a> {
-    pub status: StatusCode,
-    pub fields: &'a [Field<'a>],
-    pub body: &'a [u8],
 }
 
 /// Where `Expect: 100-continue` stands.
@@ -45,6 +36,7 @@ pub struct Exchange {
     is_head: bool,
     is_http11: bool,
     may_upgrade: bool,
+    awaits_opening: bool,
     repeatable: bool,
     client_persists: bool,
     upstream_persists: bool,
@@ -82,12 +74,21 @@ impl Exchange {
             is_head: false,
             is_http11: true,
             may_upgrade: false,
+            awaits_opening: false,
             repeatable: false,
             client_persists: false,
             upstream_persists: false,
             ends_by_close: false,
             abandons_request: false,
         }
+    }
+
+    /// As a Go proxy: only WebSockets are tunnelled, and the head of an untyped reply waits for the
+    /// body's [opening](ReplyHead::opening), from which a type is guessed.
+    #[inline]
+    pub fn behave_like_go(&mut self, head: &RequestHead) {
+        self.may_upgrade = head.asks_for_websocket();
+        self.awaits_opening = !self.is_head;
     }
 
     /// Passes on what it can of the client's `input`, and returns how much that was.
@@ -128,15 +129,18 @@ impl Exchange {
             }) else {
                 return Ok(input.len() - rest.len());
             };
+            self.reply_head_end = HeadEnd::default();
             match head.status {
                 101 if !self.may_upgrade || head.upgrade.is_none() => {
                     return Err(Failure::BadReply);
                 }
                 101 => self.open_tunnel(&head, out, &mut fields),
                 100..200 => self.relay_interim(&head, out),
+                _ if self.awaits_opening && lacks_opening(&head) => {
+                    return Ok(input.len() - rest.len());
+                }
                 _ => self.begin_reply(&head, out, &mut fields),
             }
-            self.reply_head_end = HeadEnd::default();
             rest = &rest[rest.len() - head.rest.len()..];
         }
     }
@@ -180,22 +184,28 @@ impl Exchange {
     /// Writes the gateway's own reply. The function's must not have begun.
     pub fn answer(
         &mut self,
-        answer: Answer,
+        answer: &Answer,
         out: &mut Vec<u8>,
         mut fields: impl FnMut(&ReplyHead, &mut Vec<u8>),
     ) {
+        let own: Vec<_> = answer
+            .fields
+            .iter()
+            .map(|(name, value)| Field { name, value })
+            .collect();
         let head = ReplyHead {
+            is_own: true,
             status: answer.status.as_u16(),
-            fields: Fields(answer.fields),
+            fields: Fields(&own),
             framing: Framing::Length(answer.body.len() as u64),
-            rest: answer.body,
+            rest: &answer.body,
             reason: answer.status.canonical_reason().unwrap_or_default(),
             upgrade: None,
             persists: false,
         };
         self.client_persists &= self.request.is_done();
         self.begin_reply(&head, out, &mut fields);
-        let relayed = self.relay_reply(answer.body, out, fields);
+        let relayed = self.relay_reply(&answer.body, out, fields);
         debug_assert!(relayed.is_ok() && self.is_done(Direction::Reply));
     }
 
@@ -319,6 +329,14 @@ impl Exchange {
             (false, _) => b"Connection: close\r\n\r\n",
         });
     }
+}
+
+#[inline]
+fn lacks_opening(head: &ReplyHead) -> bool {
+    head.rest.is_empty()
+        && matches!(head.framing, Framing::Length(1..))
+        && !matches!(head.status, 204 | 304)
+        && head.fields.first("content-type").is_none()
 }
 
 #[cfg(test)]

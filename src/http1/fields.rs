@@ -75,7 +75,7 @@ pub fn put_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
 }
 
 /// The items of a comma-separated value.
-pub(super) fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value
         .split(|&byte| byte == b',')
         .map(<[u8]>::trim_ascii)

@@ -3,6 +3,7 @@
 //! Heads and chunk framing are never passed on as they came. They are parsed strictly and written
 //! anew, so the next hop cannot read a message's bounds differently than we did.
 
+mod answer;
 mod body;
 mod chunked;
 mod exchange;
@@ -11,9 +12,10 @@ mod head_end;
 mod reply;
 mod request;
 
+pub use answer::Answer;
 pub use body::{BadBody, Body, Framing};
-pub use exchange::{Answer, Direction, Exchange};
-pub use fields::{Field, FieldSpace, Fields, put_field};
+pub use exchange::{Direction, Exchange};
+pub use fields::{Field, FieldSpace, Fields, list, put_field};
 pub use head_end::HeadEnd;
 pub use reply::ReplyHead;
 pub use request::RequestHead;

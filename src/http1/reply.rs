@@ -3,6 +3,7 @@
 use httparse::{ParserConfig, Status};
 
 use super::body::Framing;
+use super::chunked;
 use super::fields::{Coding, FieldSpace, Fields, Hop};
 use crate::model::Failure;
 
@@ -16,7 +17,9 @@ pub struct ReplyHead<'a> {
     /// What the fields say. Whether a body follows also depends on the status and the request.
     pub framing: Framing,
     /// As much of the body as came with the head, still framed.
-    pub rest: &'a [u8],
+    pub(super) rest: &'a [u8],
+    /// The gateway made this reply itself.
+    pub is_own: bool,
     pub(super) reason: &'a str,
     pub(super) upgrade: Option<&'a [u8]>,
     pub(super) persists: bool,
@@ -64,10 +67,23 @@ impl<'a> ReplyHead<'a> {
             fields,
             framing,
             rest: &input[len..],
+            is_own: false,
             reason: reply.reason.unwrap_or_default(),
             upgrade: hop.upgrade,
             persists: hop.persists(is_http11),
         }))
+    }
+
+    /// The body's first bytes, if they came with the head.
+    pub fn opening(&self) -> &'a [u8] {
+        let (start, len) = match (self.framing, chunked::parse_size(self.rest)) {
+            (Framing::Length(len), _) => (0, len),
+            (Framing::UntilClose, _) => (0, u64::MAX),
+            (Framing::Chunked, Ok(Some((len, start)))) => (start, len),
+            _ => (0, 0),
+        };
+        let rest = &self.rest[start..];
+        &rest[..len.min(rest.len() as u64) as usize]
     }
 
     #[inline]

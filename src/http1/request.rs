@@ -134,6 +134,12 @@ impl<'a> RequestHead<'a> {
         host
     }
 
+    #[inline]
+    pub fn asks_for_websocket(&self) -> bool {
+        self.upgrade
+            .is_some_and(|to| list(to).any(|name| name.eq_ignore_ascii_case(b"websocket")))
+    }
+
     /// Whether it may be sent again although a function may have seen it.
     pub(super) fn is_repeatable(&self) -> bool {
         self.framing.is_empty()

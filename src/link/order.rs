@@ -8,7 +8,8 @@ use tokio::sync::oneshot;
 
 use super::{Loan, Observer, Usage, WorkerStats};
 use crate::model::{
-    Failure, Function, FunctionName, InstanceId, Refusal, Route, RouteKey, Router, Settings,
+    Failure, Function, FunctionName, InstanceId, Listener, Refusal, Route, RouteKey, Router,
+    Settings,
 };
 
 /// Where a worker sends its answer to a question from control.
@@ -63,7 +64,7 @@ pub enum Change {
 #[derive(Debug)]
 pub enum PeerOrder {
     /// Serve this accepted connection.
-    Serve(OwnedFd, IpAddr),
+    Serve(OwnedFd, Peer),
     /// Descriptors are short: close some idle connections.
     Shed,
     /// This instance refused a connection: prefer the others for a while.
@@ -76,6 +77,13 @@ pub enum PeerOrder {
     SlotFreed(FunctionName),
     /// To the ticket's worker, also from control. A loan that has slots comes with one claimed.
     Admit(Ticket, Result<Arc<Loan>, Refusal>),
+}
+
+/// Where a connection came from, and what it came to.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub address: IpAddr,
+    pub listener: Listener,
 }
 
 /// Names one wait of one request.

@@ -15,9 +15,9 @@ use rustix::net::{RecvFlags, SendFlags, SocketFlags, acceptfrom_with, sockopt};
 use rustix::process::{Resource, getrlimit};
 
 use super::alarms::Alarm;
-use super::{Phase, Worker, connection, dial, front};
-use crate::link::PeerOrder;
-use crate::model::{Failure, Tick};
+use super::{Phase, Worker, connection, dial, request};
+use crate::link::{Peer, PeerOrder, Report};
+use crate::model::{Failure, Listener, Tick};
 use crate::sys::reactor::{Readiness, Socket, sleep};
 
 /// After this many accepts in a row, the worker's other tasks get a turn.
@@ -38,6 +38,7 @@ enum Turn {
 struct Acceptor {
     worker: &'static Worker,
     listener: Socket,
+    kind: Listener,
     /// The kernel hands out the lowest free descriptor, so its number tells how many are in use.
     /// From here on idle connections are closed.
     shed_from: u64,
@@ -47,7 +48,7 @@ struct Acceptor {
     refusing_until: Tick,
 }
 
-pub async fn listen(worker: &'static Worker, listener: TcpListener) {
+pub async fn listen(worker: &'static Worker, listener: TcpListener, kind: Listener) {
     // Accepted sockets inherit these options.
     let _ = sockopt::set_tcp_nodelay(&listener, true);
     if let Ok(address) = listener.local_addr() {
@@ -57,13 +58,14 @@ pub async fn listen(worker: &'static Worker, listener: TcpListener) {
         .set_nonblocking(true)
         .and_then(|()| Socket::new(listener))
     else {
-        return worker.reporter.send(crate::link::Report::WorkerLost);
+        return worker.reporter.send(Report::WorkerLost);
     };
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let reserve = (limit / 8).min(512);
     let mut acceptor = Acceptor {
         worker,
         listener,
+        kind,
         shed_from: limit - 2 * reserve,
         refuse_from: limit - reserve,
         refusing_until: Tick::ZERO,
@@ -122,7 +124,11 @@ impl Acceptor {
         }
     }
 
-    fn deal(&self, socket: OwnedFd, peer: IpAddr) {
+    fn deal(&self, socket: OwnedFd, address: IpAddr) {
+        let peer = Peer {
+            address: address.to_canonical(),
+            listener: self.kind,
+        };
         let worker = self.worker;
         let mailboxes = worker.workers.mailboxes();
         let load = |&number: &usize| {
@@ -139,9 +145,9 @@ impl Acceptor {
             .fetch_add(1, Ordering::Relaxed);
         worker.connections_accepted.update(|count| count + 1);
         if chosen == worker.number {
-            connection::serve(worker, socket, peer.to_canonical());
+            connection::serve(worker, socket, peer);
         } else {
-            worker.send(chosen, PeerOrder::Serve(socket, peer.to_canonical()));
+            worker.send(chosen, PeerOrder::Serve(socket, peer));
         }
     }
 
@@ -152,7 +158,7 @@ impl Acceptor {
             .add(Failure::Overloaded, 1);
         // Closing with the request unread would reset the connection under the reply.
         let _ = rustix::net::recv(socket, &mut [0; 4096], RecvFlags::empty());
-        let reply = front::refusal_at_the_door(self.worker);
+        let reply = request::refusal_at_the_door(self.worker);
         let _ = rustix::net::send(socket, &reply, SendFlags::NOSIGNAL);
     }
 }

@@ -5,7 +5,6 @@
 
 use std::future::poll_fn;
 use std::io::Write;
-use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
@@ -14,11 +13,14 @@ use std::time::Duration;
 use rustix::net::{Shutdown, shutdown, sockopt};
 
 use super::alarms::Alarm;
-use super::front::{Plan, Request};
+use super::front::{Detour, Plan};
+use super::gather::Charge;
 use super::outgoing::Outgoing;
+use super::request::Request;
 use super::wire::Wire;
 use super::{Phase, Worker};
-use crate::http1::{Direction, Exchange, HeadEnd, MAX_HEAD_BYTES};
+use crate::http1::{Direction, Exchange, HeadEnd};
+use crate::link::Peer;
 use crate::model::{Failure, Tick};
 use crate::sys::reactor::Socket;
 
@@ -26,8 +28,8 @@ use crate::sys::reactor::Socket;
 pub const QUIET: Duration = Duration::from_secs(1);
 /// In a drain, a new connection still gets this long to send its first request.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
-/// How long a client may leave the gateway's own reply unread.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a client may stall an exchange with the gateway itself.
+pub const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
 /// Before a close, unwanted input is read until this much silence, for this long at most.
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
 const LINGER_TOTAL: Duration = Duration::from_secs(30);
@@ -36,11 +38,13 @@ pub struct Client<'a> {
     pub worker: &'static Worker,
     pub alarm: &'a Alarm,
     pub wire: Wire,
-    pub peer: IpAddr,
+    pub peer: Peer,
     pub peer_text: Vec<u8>,
     pub to_client: Outgoing,
     pub to_function: Outgoing,
     pub request: Request,
+    /// Set while the request is one that had to be gathered whole.
+    pub gathered: Option<Charge>,
     /// The socket is set to reset when closed.
     pub resets_on_close: bool,
 }
@@ -52,11 +56,13 @@ struct Idle {
     is_new: bool,
 }
 
-enum Next {
-    Request(Exchange, Plan),
+/// Why no request came.
+enum Lull {
     Quiet,
     Close,
 }
+
+type Next = Result<(Exchange, Plan), Lull>;
 
 /// The dealer has counted the connection in the worker's mailbox.
 struct Counted(&'static Worker);
@@ -67,7 +73,7 @@ impl Drop for Counted {
     }
 }
 
-pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: IpAddr) {
+pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
     let counted = Counted(worker);
     let Ok(socket) = Socket::new(socket) else {
         return;
@@ -115,29 +121,38 @@ impl Idle {
 }
 
 /// Returns true if the connection has gone quiet, and false if it is to close.
-async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: IpAddr, idle: &mut Idle) -> bool {
+async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: Peer, idle: &mut Idle) -> bool {
     let mut client = Client::new(alarm, socket.clone(), peer);
     loop {
         let (mut exchange, plan) = match client.next_request(*idle).await {
-            Next::Request(exchange, plan) => (exchange, plan),
-            Next::Quiet => return true,
-            Next::Close => return false,
+            Ok(request) => request,
+            Err(Lull::Quiet) => return true,
+            Err(Lull::Close) => return false,
         };
         let client_is_leaving = !exchange.client_persists();
-        let (outcome, patience) = match plan {
-            Plan::Invoke(mut call) => {
+        let (mut call, outcome) = match plan {
+            Ok(mut call) => {
                 let outcome = client.invoke(&mut exchange, &mut call).await;
-                (
-                    client.conclude(&mut exchange, Some(&call), outcome),
-                    call.timeout,
-                )
+                (Some(call), outcome)
             }
-            Plan::Answered => (Ok(()), ANSWER_TIMEOUT),
-            Plan::Refuse(failure) => (
-                client.conclude(&mut exchange, None, Err(failure)),
-                ANSWER_TIMEOUT,
-            ),
+            Err(Detour::Answer(answer)) => {
+                client.answer(&mut exchange, &answer);
+                (None, Ok(()))
+            }
+            Err(Detour::Refuse(failure)) => (None, Err(failure)),
+            Err(Detour::Gather(gathering)) => {
+                match Box::pin(client.gather(&mut exchange, gathering)).await {
+                    Ok(charge) => {
+                        client.gathered = Some(charge);
+                        continue;
+                    }
+                    Err(failure) => (None, Err(failure)),
+                }
+            }
         };
+        let outcome = client.conclude(&mut exchange, call.as_mut(), outcome);
+        let patience = call.take().map_or(CLIENT_PATIENCE, |call| call.timeout);
+        client.release_gathered();
         let is_last = !exchange.client_persists();
         // The failure of a reply that has begun leaves only this: what was good, and then a close.
         let patience = if outcome.is_ok() {
@@ -162,9 +177,9 @@ async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: IpAddr, idle: &mut
 }
 
 impl<'a> Client<'a> {
-    fn new(alarm: &'a Alarm, socket: Socket, peer: IpAddr) -> Self {
+    fn new(alarm: &'a Alarm, socket: Socket, peer: Peer) -> Self {
         let mut peer_text = Vec::with_capacity(16);
-        let _ = write!(peer_text, "{peer}");
+        let _ = write!(peer_text, "{}", peer.address);
         Self {
             worker: alarm.worker,
             alarm,
@@ -174,6 +189,7 @@ impl<'a> Client<'a> {
             to_client: Outgoing::default(),
             to_function: Outgoing::default(),
             request: Request::default(),
+            gathered: None,
             resets_on_close: false,
         }
     }
@@ -195,15 +211,16 @@ impl<'a> Client<'a> {
                 let received = self.wire.received();
                 if !received.is_empty() {
                     head_began.get_or_insert(self.worker.now());
-                    if (head_end.may_have_come(received) || received.len() >= MAX_HEAD_BYTES)
+                    if (head_end.may_have_come(received)
+                        || received.len() >= self.worker.max_head_bytes())
                         && let Some((exchange, plan)) = self.plan_request()
                     {
-                        return Poll::Ready(Next::Request(exchange, plan));
+                        return Poll::Ready(Ok((exchange, plan)));
                     }
                 }
                 match self.wire.poll_receive(cx) {
                     Poll::Ready(Ok(())) => {}
-                    Poll::Ready(Err(_)) => return Poll::Ready(Next::Close),
+                    Poll::Ready(Err(_)) => return Poll::Ready(Err(Lull::Close)),
                     Poll::Pending => break,
                 }
             }
@@ -221,13 +238,13 @@ impl<'a> Client<'a> {
             return Poll::Pending;
         }
         let (exchange, plan) = self.plan_refusal(Failure::HeadTimeout);
-        Poll::Ready(Next::Request(exchange, plan))
+        Poll::Ready(Ok((exchange, plan)))
     }
 
     #[inline]
     fn poll_idle(&mut self, idle: Idle) -> Poll<Next> {
         if self.wire.is_at_rest() {
-            return Poll::Ready(Next::Quiet);
+            return Poll::Ready(Err(Lull::Quiet));
         }
         let mut quiet_at = self.wire.moved_at + QUIET;
         if self.worker.now() >= quiet_at {
@@ -235,12 +252,13 @@ impl<'a> Client<'a> {
             self.wire.rest();
             quiet_at = Tick::NEVER;
         }
-        idle.poll_over(self.alarm, quiet_at).map(|()| Next::Close)
+        idle.poll_over(self.alarm, quiet_at)
+            .map(|()| Err(Lull::Close))
     }
 
     /// Sends the rest of the reply. False if the client left, or took nothing for `patience`.
     #[inline]
-    fn flush(&mut self, patience: Duration, closing: bool) -> impl Future<Output = bool> {
+    pub fn flush(&mut self, patience: Duration, closing: bool) -> impl Future<Output = bool> {
         let began = self.worker.now();
         poll_fn(move |cx| {
             if let Poll::Ready(sent) =

@@ -13,7 +13,7 @@ use crate::sys::reactor::{Socket, sleep};
 
 const LONGEST_BACKLOG_PAUSE: Duration = Duration::from_millis(50);
 
-pub async fn dial(address: &Address) -> io::Result<Socket> {
+pub async fn dial(address: &Address, keepalive: Option<Duration>) -> io::Result<Socket> {
     let target = match address {
         Address::Tcp(address) => SockAddr::from(*address),
         Address::Unix(path) => SockAddr::unix(path)?,
@@ -22,6 +22,7 @@ pub async fn dial(address: &Address) -> io::Result<Socket> {
     if let Address::Tcp(address) = address {
         socket.set_tcp_nodelay(true)?;
         skip_pacing_on_loopback(&socket, *address);
+        keepalive.inspect(|&idle| keep_alive(&socket, idle));
     }
     let mut pause = Duration::from_millis(1);
     loop {
@@ -48,6 +49,13 @@ pub fn is_shortage(error: &io::Error) -> bool {
         error.raw_os_error(),
         Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)
     )
+}
+
+/// Makes TCP find out when a silent peer has vanished.
+pub fn keep_alive(socket: impl AsFd, idle: Duration) {
+    let _ = sockopt::set_tcp_keepidle(&socket, idle);
+    let _ = sockopt::set_tcp_keepintvl(&socket, idle / 4);
+    let _ = sockopt::set_socket_keepalive(&socket, true);
 }
 
 /// Loopback has no congestion to control, and a host's default such as BBR costs time per packet.

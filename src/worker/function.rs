@@ -11,6 +11,7 @@ use super::Worker;
 use super::instance::Instance;
 use super::queue::Waiters;
 use crate::admission::Claimant;
+use crate::fission::sticky::StickyKey;
 use crate::link::{FunctionStats, Loan};
 use crate::model::{Function, InstanceId, Provider, Tick};
 
@@ -84,15 +85,18 @@ impl LiveFunction {
         self.reconsider_queue();
     }
 
-    /// The least loaded instance that has room, with a slot claimed if it has a limit. Instances
+    /// Of the instances that have room, the least loaded or the key's favourite, with a slot claimed if it has a limit. Instances
     /// that are set aside are chosen only when all are.
     #[inline]
-    pub fn claim(&self, claimant: Claimant) -> Option<Rc<Instance>> {
+    pub fn claim(&self, claimant: Claimant, key: Option<StickyKey>) -> Option<Rc<Instance>> {
         let instances = self.instances.borrow();
         loop {
-            let chosen = match instances.as_slice() {
-                [only] => only.load(claimant).map(|_| only),
-                several => self.least_loaded(several, claimant),
+            let chosen = match (instances.as_slice(), key) {
+                ([only], _) => only.load(claimant).map(|_| only),
+                (several, None) => self.least_loaded(several, claimant),
+                (several, Some(key)) => (several.iter())
+                    .filter(|instance| instance.load(claimant).is_some())
+                    .max_by_key(|instance| key.score(&instance.loan.authority)),
             }?;
             // Another worker may have taken the slot since we looked.
             if chosen

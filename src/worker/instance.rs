@@ -1,18 +1,16 @@
 //! One worker's view of an instance: its pooled connections, its load, and the permit to call it.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::Worker;
-use super::function::owner_of;
-use super::wire::Wire;
+use super::function::{LiveFunction, owner_of};
+use super::pool::Pool;
 use crate::admission::{Claimant, Released};
 use crate::link::{Loan, PeerOrder, Usage};
-use crate::model::Tick;
+use crate::model::{Provider, Tick};
 
 const FIRST_TIME_ASIDE: Duration = Duration::from_secs(1);
 const LONGEST_TIME_ASIDE: Duration = Duration::from_secs(8);
@@ -20,11 +18,15 @@ const LONGEST_TIME_ASIDE: Duration = Duration::from_secs(8);
 pub struct Instance {
     pub loan: Arc<Loan>,
     pub usage: Cell<Usage>,
-    /// Unused connections and when each expires, the oldest first.
-    pool: RefCell<VecDeque<(Tick, Wire)>>,
-    pool_is_watched: Cell<bool>,
+    pool: OnceCell<Pooling>,
     aside_until: Cell<Tick>,
     next_time_aside: Cell<Duration>,
+}
+
+enum Pooling {
+    Own(Rc<Pool>),
+    /// A pod is lent again and again, even for each request, so its pool goes with its address.
+    Shared(Rc<Pool>),
 }
 
 impl Instance {
@@ -32,8 +34,7 @@ impl Instance {
         Rc::new(Self {
             loan,
             usage: Cell::default(),
-            pool: RefCell::default(),
-            pool_is_watched: Cell::new(false),
+            pool: OnceCell::new(),
             aside_until: Cell::new(Tick::ZERO),
             next_time_aside: Cell::new(FIRST_TIME_ASIDE),
         })
@@ -67,51 +68,26 @@ impl Instance {
         self.next_time_aside.set(FIRST_TIME_ASIDE);
     }
 
-    /// The most recently used connection that the function has not closed.
     #[inline]
-    pub fn take_pooled(&self, now: Tick) -> Option<Wire> {
-        let mut pool = self.pool.borrow_mut();
-        while let Some((expires, mut wire)) = pool.pop_back() {
-            if now < expires && is_silent(&mut wire) {
-                return Some(wire);
+    pub fn pool(&self, function: &LiveFunction) -> &Rc<Pool> {
+        let make = || match function.definition().provider {
+            Provider::Executor(_) => {
+                Pooling::Shared(function.worker.spares.pool_at(&self.loan.address))
             }
-        }
-        None
-    }
-
-    #[inline]
-    pub fn pool(self: &Rc<Self>, worker: &Worker, mut wire: Wire, idle: Duration) {
-        if idle.is_zero() || !is_silent(&mut wire) {
-            return;
-        }
-        let expires = worker.now() + idle;
-        self.pool.borrow_mut().push_back((expires, wire));
-        worker.alarms.expect(expires);
-        if !self.pool_is_watched.replace(true) {
-            worker.spares.watch_pool(self);
-        }
-    }
-
-    /// Closes expired connections. Returns when the next expires, if any is left.
-    pub fn expire_pool(&self, now: Tick) -> Option<Tick> {
-        let mut pool = self.pool.borrow_mut();
-        while pool.pop_front_if(|(expires, _)| *expires <= now).is_some() {}
-        self.pool_is_watched.set(!pool.is_empty());
-        if pool.is_empty() {
-            pool.shrink_to_fit();
-        }
-        pool.front().map(|(expires, _)| *expires)
+            _ => Pooling::Own(Rc::default()),
+        };
+        let (Pooling::Own(pool) | Pooling::Shared(pool)) = self.pool.get_or_init(make);
+        pool
     }
 }
 
-/// Leaves a receive pending. It notices a close while the connection is pooled, and later gets
-/// the next reply, so the check costs no system call of its own.
-#[inline]
-fn is_silent(wire: &mut Wire) -> bool {
-    wire.received().is_empty()
-        && wire
-            .poll_receive(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // A server that is told to stop may wait for its idle connections.
+        if let Some(Pooling::Own(pool)) = self.pool.get() {
+            pool.close_all();
+        }
+    }
 }
 
 /// One admitted request. Hold it until the function's reply has been read to its end.

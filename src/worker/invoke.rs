@@ -5,25 +5,16 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::connection::Client;
-use super::dial::{dial, is_shortage};
-use super::front::Call;
-use super::instance::Permit;
-use super::wire::Wire;
-use crate::admission::{Claimant, wait_deadline};
-use crate::http1::Exchange;
-use crate::link::{PeerOrder, Report};
-use crate::model::{Address, Failure, Provider, Tick};
-use crate::sys::reactor::sleep;
+use http::StatusCode;
 
-/// With other addresses to try, one that does not answer is given up after this long. It covers
-/// one lost SYN.
-const CONNECT_TIMEOUT_WITH_CHOICE: Duration = Duration::from_millis(1500);
-/// A process that refuses has just died. These pauses, about a second in all, outlast the time
-/// that control needs to notice.
-const FIRST_REDIAL_PAUSE: Duration = Duration::from_millis(2);
-const REDIALS: usize = 9;
-const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
+use super::call::Call;
+use super::connection::Client;
+use super::instance::Permit;
+use super::redial::was_never_sent;
+use crate::admission::{Claimant, wait_deadline};
+use crate::http1::{Answer, Exchange};
+use crate::model::{ExecutorKind, Failure, Provider, Tick};
+use crate::sys::reactor::sleep;
 
 impl Client<'_> {
     /// On success the end of the reply still waits in `to_client`. So the slot is free, and the
@@ -34,32 +25,45 @@ impl Client<'_> {
         exchange: &mut Exchange,
         call: &mut Call,
     ) -> Result<(), Failure> {
-        let is_probe = call.route.definition.probe;
-        let mut refusals = 0;
+        let (mut kept, mut timeouts) = (None, 0);
         loop {
-            let permit = match call.function.claim(Claimant::Newcomer) {
-                Some(instance) => Permit::new(self.worker, instance, !is_probe),
-                None if is_probe
-                    && matches!(call.function.definition().provider, Provider::Process(_)) =>
-                {
-                    self.answer_ok(exchange);
+            let admitted = match kept.or_else(|| self.admit_at_once(call)) {
+                Some(permit) => Ok(permit),
+                None if is_probe_of_a_process(call) => {
+                    self.answer(exchange, &Answer::new(StatusCode::OK));
                     return Ok(());
                 }
-                None => Box::pin(self.wait_for_slot(call)).await?,
+                None => Box::pin(self.wait_for_slot(call)).await,
             };
-            let outcome = self.call_instance(exchange, call, &permit).await;
-            if outcome.is_err() {
-                call.failed_at = Some(permit.instance.loan.address.clone());
-            }
-            if outcome != Err(Failure::Unreachable) {
-                return outcome;
-            }
-            refusals += 1;
-            Box::pin(self.prepare_redial(call, permit, refusals)).await?;
+            let (permit, outcome) = match admitted {
+                Ok(permit) => {
+                    let outcome = self.call_instance(exchange, call, &permit).await;
+                    (Some(permit), outcome)
+                }
+                Err(failure) => (None, Err(failure)),
+            };
+            kept = match outcome {
+                Err(failure) if was_never_sent(failure) => {
+                    Box::pin(self.prepare_redial(call, permit, failure, &mut timeouts)).await?
+                }
+                outcome => return outcome,
+            };
         }
     }
 
-    /// Fails with [`Failure::Unreachable`] only if the request can still be sent elsewhere.
+    #[inline]
+    fn admit_at_once(&self, call: &Call) -> Option<Permit> {
+        let instance = call.function.claim(Claimant::Newcomer, call.sticky_key)?;
+        if let Provider::Executor(executed) = &call.function.definition().provider {
+            self.worker.router_stats.count_pick(executed.kind);
+        }
+        Some(Permit::new(
+            self.worker,
+            instance,
+            !call.route.definition.probe,
+        ))
+    }
+
     #[inline]
     async fn call_instance(
         &mut self,
@@ -68,8 +72,10 @@ impl Client<'_> {
         permit: &Permit,
     ) -> Result<(), Failure> {
         let instance = &permit.instance;
-        self.name_instance(call, &instance.loan.address);
-        let mut pooled = instance.take_pooled(self.worker.now());
+        call.instance = Some(instance.clone());
+        self.name_instance(call, &instance.loan.authority);
+        let pool = instance.pool(&call.function);
+        let mut pooled = pool.take(self.worker.now());
         loop {
             let is_reused = pooled.is_some();
             let mut upstream = match pooled.take() {
@@ -78,19 +84,16 @@ impl Client<'_> {
             };
             let outcome = self.relay(exchange, call, &mut upstream).await;
             if outcome.is_ok() && exchange.upstream_persists() && self.to_function.is_empty() {
-                instance.pool(
+                pool.put(
                     self.worker,
                     upstream,
                     call.function.definition().upstream_idle,
                 );
             }
             // The function may have closed a pooled connection just as we wrote to it.
-            let is_harmless =
-                self.to_function.has_sent_nothing() || (is_reused && exchange.is_repeatable());
-            if outcome != Err(Failure::ClosedBeforeReply)
-                || !is_harmless
-                || self.to_function.rewind().is_none()
-            {
+            let may_resend = outcome == Err(Failure::ClosedBeforeReply)
+                && (self.to_function.has_sent_nothing() || (is_reused && exchange.is_repeatable()));
+            if !may_resend || self.to_function.rewind().is_none() {
                 return outcome;
             }
             if !is_reused {
@@ -100,128 +103,91 @@ impl Client<'_> {
     }
 
     #[inline]
-    fn name_instance(&mut self, call: &mut Call, address: &Address) {
+    fn name_instance(&mut self, call: &mut Call, authority: &str) {
         if let Some(place) = &mut call.instance_host
             && let Some(request) = self.to_function.rewind()
         {
-            let host = match address {
-                Address::Tcp(address) => address.to_string(),
-                Address::Unix(_) => "localhost".to_owned(),
-            };
-            request.splice(place.clone(), host.bytes());
-            *place = place.start..place.start + host.len();
+            let (end, new_end) = (request.len(), place.start + authority.len());
+            let new_len = new_end + (end - place.end);
+            request.resize(end.max(new_len), 0);
+            request.copy_within(place.end..end, new_end);
+            request.truncate(new_len);
+            *place = place.start..new_end;
+            request[place.clone()].copy_from_slice(authority.as_bytes());
         }
     }
 
-    async fn wait_for_slot(&mut self, call: &Call) -> Result<Permit, Failure> {
-        let (worker, function, began) = (self.worker, &call.function, self.worker.now());
-        let name = function.definition().name.clone();
-        let deadline = || {
-            wait_deadline(
-                &function.definition(),
-                began,
-                function.started_at.get(),
-                worker.now(),
-            )
+    async fn wait_for_slot(&mut self, call: &mut Call) -> Result<Permit, Failure> {
+        let (worker, function, began) = (self.worker, call.function.clone(), self.worker.now());
+        let deadline = || match &*function.definition() {
+            definition if matches!(definition.provider, Provider::Executor(_)) => Tick::NEVER,
+            definition => wait_deadline(definition, began, function.started_at.get(), worker.now()),
         };
         loop {
+            let admission = worker.await_admission(&function, self.request.id_text());
             match self
-                .watching(deadline, worker.queue_for(name.clone()))
+                .watching(call, deadline, admission)
                 .await?
+                .ok_or(Failure::QueueTimeout)?
             {
+                // With endpoint balancing, the lookup of a Service has lent its pods too.
+                Ok(service) if is_deployment(call) => {
+                    let pod = function.claim(Claimant::Newcomer, call.sticky_key);
+                    return Ok(pod.map_or(service, |pod| Permit::new(worker, pod, true)));
+                }
+                Ok(permit) => return Ok(permit),
                 // The queue's owner has not heard of the function yet.
-                Some(Err(Failure::FunctionRemoved)) if !function.is_removed.get() => {
+                Err(refusal)
+                    if refusal.failure == Failure::FunctionRemoved
+                        && !function.is_removed.get() =>
+                {
                     sleep(Duration::from_millis(1)).await;
                 }
-                Some(outcome) => return outcome,
-                None => return Err(Failure::QueueTimeout),
+                Err(refusal) => {
+                    call.cause = refusal.cause;
+                    return Err(refusal.failure);
+                }
             }
         }
-    }
-
-    async fn connect(&mut self, call: &Call, permit: &Permit) -> Result<Wire, Failure> {
-        let has_choice = matches!(call.function.definition().provider, Provider::Fixed(_))
-            && call.function.instances.borrow().len() > 1;
-        let patience = if has_choice {
-            call.timeout.min(CONNECT_TIMEOUT_WITH_CHOICE)
-        } else {
-            call.timeout
-        };
-        let (worker, address) = (self.worker, &permit.instance.loan.address);
-        let deadline = worker.now() + patience;
-        let dial_twice = async {
-            match dial(address).await {
-                Err(error) if is_shortage(&error) => worker.broadcast(|| PeerOrder::Shed),
-                dialled => return dialled,
-            }
-            sleep(SHORTAGE_PAUSE).await;
-            dial(address).await
-        };
-        match self.watching(|| deadline, dial_twice).await? {
-            Some(Ok(socket)) => {
-                permit.instance.note_reachable();
-                Ok(Wire::new(worker, socket))
-            }
-            Some(Err(error)) if is_shortage(&error) => Err(Failure::Overloaded),
-            None if !has_choice => Err(Failure::ConnectTimeout),
-            Some(Err(_)) | None => Err(Failure::Unreachable),
-        }
-    }
-
-    /// Sets the instance aside, and fails if there is no point in another attempt.
-    async fn prepare_redial(
-        &mut self,
-        call: &Call,
-        permit: Permit,
-        refusals: usize,
-    ) -> Result<(), Failure> {
-        let worker = self.worker;
-        let (function, instance) = (
-            permit.instance.loan.function.clone(),
-            permit.instance.loan.instance,
-        );
-        if !permit.instance.is_aside(worker.now()) {
-            permit.instance.set_aside(worker.now());
-            worker.broadcast(|| PeerOrder::SetAside(function.clone(), instance));
-        }
-        drop(permit);
-        if matches!(call.function.definition().provider, Provider::Fixed(_)) {
-            let has_more = refusals < call.function.instances.borrow().len();
-            return if has_more {
-                Ok(())
-            } else {
-                Err(Failure::Unreachable)
-            };
-        }
-        if refusals > REDIALS {
-            return Err(Failure::Unreachable);
-        }
-        worker
-            .reporter
-            .send(Report::Unreachable { function, instance });
-        let pause = sleep(FIRST_REDIAL_PAUSE * (1 << (refusals - 1)));
-        self.watching(|| Tick::NEVER, pause).await.map(drop)
     }
 
     /// Runs `work` for as long as the client stays. `None` if the deadline passes first.
-    async fn watching<T>(
+    pub async fn watching<T>(
         &mut self,
+        call: &Call,
         deadline: impl Fn() -> Tick,
         work: impl Future<Output = T>,
     ) -> Result<Option<T>, Failure> {
         let mut work = pin!(work);
+        let stream_end = call.stream_deadline(self.request.arrived, self.request.arrived);
         poll_fn(|cx| {
             let next_look = self.watch_client(cx)?;
             if let Poll::Ready(done) = work.as_mut().poll(cx) {
                 return Poll::Ready(Ok(Some(done)));
             }
-            let deadline = deadline();
-            if self.worker.now() >= deadline {
-                return Poll::Ready(Ok(None));
+            let (now, deadline) = (self.worker.now(), deadline());
+            match stream_end {
+                Some((end, failure)) if now >= end => return Poll::Ready(Err(failure)),
+                _ if now >= deadline => return Poll::Ready(Ok(None)),
+                _ => self.alarm.set(
+                    deadline
+                        .min(next_look)
+                        .min(stream_end.map_or(Tick::NEVER, |it| it.0)),
+                ),
             }
-            self.alarm.set(deadline.min(next_look));
             Poll::Pending
         })
         .await
     }
+}
+
+/// The gateway answers a probe that finds no free instance, so that a probe never starts one.
+fn is_probe_of_a_process(call: &Call) -> bool {
+    call.route.definition.probe
+        && matches!(call.function.definition().provider, Provider::Process(_))
+}
+
+fn is_deployment(call: &Call) -> bool {
+    let provider = &call.function.definition().provider;
+    matches!(provider, Provider::Executor(executed) if executed.kind == ExecutorKind::Deployment)
 }

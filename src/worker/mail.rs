@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::{Phase, Worker, accept, connection};
 use crate::link::{MailboxFull, Order, PeerOrder, Reply, WorkerStats};
-use crate::model::Failure;
+use crate::model::{Failure, Listener};
 use crate::sys::reactor::{self, Receiver, Socket};
 
 const DRAIN_CHECK_GAP: Duration = Duration::from_millis(5);
@@ -99,8 +99,13 @@ fn obey(worker: &'static Worker, order: Order) {
                 .for_each(|change| tables.apply(worker, change));
         }
         Order::Confirm(reply) => _ = reply.send(()),
-        Order::Listen(listener) => worker.spawn(move || accept::listen(worker, listener)),
-        Order::ListenInternal(_) | Order::Observe(_) => {}
+        Order::Listen(socket) => {
+            worker.spawn(move || accept::listen(worker, socket, Listener::Public))
+        }
+        Order::ListenInternal(socket) => {
+            worker.spawn(move || accept::listen(worker, socket, Listener::Internal))
+        }
+        Order::Observe(observer) => _ = worker.observer.replace(Some(observer)),
         Order::Survey(instances, reply) => {
             let tables = worker.tables.borrow();
             let usage = |(name, id): &_| Some(tables.function(name)?.instance(*id)?.usage.get());
@@ -117,7 +122,7 @@ fn obey(worker: &'static Worker, order: Order) {
                 connections_accepted: worker.connections_accepted.get(),
                 refusals: worker.refusals.borrow().clone(),
                 functions: worker.tables.borrow().stats(),
-                router: Default::default(),
+                router: worker.router_stats.snapshot(worker.now()),
             });
         }
         Order::Drain(reply) => {
@@ -145,11 +150,7 @@ fn obey_peer(worker: &'static Worker, order: PeerOrder) {
         },
         PeerOrder::Withdraw(name, ticket) => _ = function(&name).map(|f| f.withdraw(ticket)),
         PeerOrder::SlotFreed(name) => _ = function(&name).map(|f| f.serve_queue()),
-        PeerOrder::Admit(ticket, outcome) => {
-            worker
-                .tickets
-                .settle(worker, ticket, outcome.map_err(|it| it.failure))
-        }
+        PeerOrder::Admit(ticket, outcome) => worker.tickets.settle(worker, ticket, outcome),
     }
 }
 

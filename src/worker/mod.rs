@@ -1,20 +1,29 @@
 //! A worker: one pinned thread that serves connections from tables of its own.
 //!
 //! A request's way leads from `accept` to `connection`, which reads its head, to `front`, which
-//! routes it, to `invoke`, which finds an instance, to `relay`, which moves the bytes.
+//! routes it, to `invoke`, which finds an instance, to `relay`, which moves the bytes, to
+//! `conclude`, which counts it.
 
 mod accept;
 mod alarms;
+mod call;
+mod conclude;
 mod connection;
 mod dial;
 mod front;
 mod function;
+mod gather;
 mod instance;
 mod invoke;
 mod mail;
 mod outgoing;
+mod pool;
 mod queue;
+mod redial;
 mod relay;
+mod request;
+mod router;
+mod series;
 mod spares;
 mod start;
 mod tables;
@@ -25,12 +34,13 @@ pub use start::{Io, StartError, Started, start};
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::link::{self, Mailbox, Reporter, Tally, Workers};
+use crate::link::{self, Mailbox, Observer, Reporter, Tally, Workers};
 use crate::model::{Failure, Settings, Tick};
 use crate::sys::reactor;
 
@@ -44,13 +54,19 @@ struct Worker {
     phase: Cell<Phase>,
     settings: RefCell<Arc<Settings>>,
     tables: RefCell<tables::Tables>,
-    front: RefCell<front::Front>,
+    path_scratch: RefCell<Vec<u8>>,
+    random: RefCell<fastrand::Rng>,
+    calendar: RefCell<request::Calendar>,
     alarms: alarms::Alarms,
     mail: mail::OwnMail,
     spares: spares::Spares,
     tickets: tickets::Tickets,
     connections_accepted: Cell<u64>,
     refusals: RefCell<Tally<Failure>>,
+    router_stats: series::RouterCounts,
+    observer: RefCell<Option<Observer>>,
+    /// The size of the whole requests that wait in memory.
+    gathered_bytes: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,13 +88,18 @@ impl Worker {
             phase: Cell::new(Phase::Serving),
             settings: RefCell::default(),
             tables: RefCell::default(),
-            front: RefCell::default(),
+            path_scratch: RefCell::default(),
+            random: fastrand::Rng::with_seed(RandomState::new().hash_one(number)).into(),
+            calendar: RefCell::default(),
             alarms: alarms::Alarms::default(),
             mail: mail::OwnMail::default(),
             spares: spares::Spares::default(),
             tickets: tickets::Tickets::default(),
             connections_accepted: Cell::new(0),
             refusals: RefCell::default(),
+            router_stats: series::RouterCounts::default(),
+            observer: RefCell::default(),
+            gathered_bytes: Cell::new(0),
         }))
     }
 

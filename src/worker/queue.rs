@@ -77,7 +77,7 @@ impl LiveFunction {
         // A slot freed before the announcement told nobody, so announce first and claim second.
         self.announce(waiters);
         while !waiters.queue.is_empty()
-            && let Some(instance) = self.claim(Claimant::Waiter)
+            && let Some(instance) = self.claim(Claimant::Waiter, None)
             && let Some(ticket) = waiters.queue.pop()
         {
             self.worker.answer(ticket, Ok(instance.loan.clone()));

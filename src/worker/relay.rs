@@ -10,13 +10,15 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{Shutdown, shutdown, sockopt};
 
+use super::call::Call;
 use super::connection::{Client, QUIET};
-use super::front::{Call, Request};
+use super::dial::keep_alive;
 use super::outgoing::Outgoing;
+use super::request::Request;
 use super::wire::{End, Wire};
 use super::{Phase, Worker};
 use crate::http1::{Direction, Exchange};
-use crate::model::{Failure, Tick};
+use crate::model::{Failure, Tick, TimeLimit};
 
 /// From this size on, the rest of a body is spliced, not copied.
 const MIN_SPLICE_BYTES: u64 = 16 * 1024;
@@ -153,6 +155,7 @@ impl From<Failure> for Broken {
 /// How far one attempt has come.
 #[derive(Default)]
 struct Progress {
+    began: Tick,
     request_sent: bool,
     reply_sent: bool,
     /// The function has stopped reading. Its reply may still be good.
@@ -168,7 +171,10 @@ impl Client<'_> {
         call: &mut Call,
         upstream: &mut Wire,
     ) -> impl Future<Output = Result<(), Failure>> {
-        let mut progress = Progress::default();
+        let mut progress = Progress {
+            began: self.worker.now(),
+            ..Progress::default()
+        };
         upstream.moved_at = self.worker.now();
         poll_fn(move |cx| {
             if self.worker.phase.get() != Phase::Serving {
@@ -182,10 +188,10 @@ impl Client<'_> {
             }
             self.pump_request(cx, exchange, upstream, &mut progress)?;
             let reply = self.pump_reply(cx, exchange, upstream, &mut progress);
-            if call.replied.is_none() && exchange.status().is_some() {
-                call.replied = Some(self.worker.now());
+            if let (None, Some(status)) = (call.replied, exchange.status()) {
+                self.note_reply(call, status);
                 if exchange.is_tunnel() {
-                    self.keep_tunnel_alive();
+                    keep_alive(&self.wire.socket, TUNNEL_KEEPALIVE);
                     progress.request_sent = false;
                     self.pump_request(cx, exchange, upstream, &mut progress)?;
                 }
@@ -298,25 +304,38 @@ impl Client<'_> {
             self.to_function.rest();
             self.worker.spares.note_rest(self.worker);
         }
-        let deadline = match (
-            exchange.is_tunnel(),
-            progress.reply_sent,
-            progress.request_sent,
-        ) {
-            (true, true, _) => moved_at + TUNNEL_FAREWELL,
-            (true, false, false) => Tick::NEVER,
-            _ => moved_at + call.timeout,
+        let has_reply = exchange.status().is_some();
+        let stall = match has_reply {
+            _ if !self.to_client.is_empty() || is_reading_request => Failure::ClientStalled,
+            true => Failure::ReplyStalled,
+            false => Failure::ReplyTimeout,
         };
-        if now < deadline {
-            self.alarm.set(wake.min(deadline));
-            return Poll::Pending;
+        let (mut deadline, mut failure) = match (exchange.is_tunnel(), call.time_limit) {
+            (true, _) if progress.reply_sent => (moved_at + TUNNEL_FAREWELL, None),
+            (true, _) if progress.request_sent => (moved_at + call.timeout, None),
+            (true, _) | (_, Some(TimeLimit::Stream { .. })) => (Tick::NEVER, None),
+            (_, Some(TimeLimit::Whole(limit))) if !has_reply => {
+                (progress.began + limit, Some(Failure::ReplyTimeout))
+            }
+            (_, Some(TimeLimit::Whole(limit))) => (progress.began + limit, Some(stall)),
+            (_, None) => (moved_at + call.timeout, Some(stall)),
+        };
+        let heard = match exchange.status() {
+            Some(101) => Tick::NEVER,
+            Some(_) => upstream.moved_at,
+            None => self.request.arrived,
+        };
+        if let Some((end, cause)) = call
+            .stream_deadline(self.request.arrived, heard)
+            .filter(|it| it.0 < deadline)
+        {
+            (deadline, failure) = (end, Some(cause));
         }
-        Poll::Ready(match exchange.status() {
-            Some(101) => Ok(()),
-            _ if !self.to_client.is_empty() || is_reading_request => Err(Failure::ClientStalled),
-            Some(_) => Err(Failure::ReplyStalled),
-            None => Err(Failure::ReplyTimeout),
-        })
+        if now >= deadline {
+            return Poll::Ready(failure.map_or(Ok(()), Err));
+        }
+        self.alarm.set(wake.min(deadline));
+        Poll::Pending
     }
 
     /// Fails if the client has left. Otherwise returns when to look again, if nothing stirs.
@@ -338,12 +357,5 @@ impl Client<'_> {
             Ok(1..) => Err(Failure::ClientLeft),
             _ => Ok(now + HANG_UP_CHECK_GAP),
         }
-    }
-
-    fn keep_tunnel_alive(&self) {
-        let socket = &self.wire.socket;
-        let _ = sockopt::set_tcp_keepidle(socket, TUNNEL_KEEPALIVE);
-        let _ = sockopt::set_tcp_keepintvl(socket, TUNNEL_KEEPALIVE / 4);
-        let _ = sockopt::set_socket_keepalive(socket, true);
     }
 }

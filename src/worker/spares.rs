@@ -5,11 +5,12 @@ use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
 use super::Worker;
-use super::instance::Instance;
-use crate::model::Tick;
+use super::pool::Pool;
+use crate::model::{Address, Tick};
 
 const PIPE_BYTES: usize = 1024 * 1024;
 const MAX_SPARE_PIPES: usize = 64;
@@ -25,16 +26,35 @@ pub struct Pipe {
 
 #[derive(Default)]
 pub struct Spares {
-    /// The instances that may have pooled connections.
-    pooling: RefCell<Vec<Weak<Instance>>>,
+    /// The pools that may hold connections.
+    watched: RefCell<Vec<Rc<Pool>>>,
+    by_address: RefCell<HashMap<Address, Weak<Pool>>>,
     pipes: RefCell<Vec<Pipe>>,
     pipes_expire: Cell<Tick>,
     rests: Cell<usize>,
 }
 
 impl Spares {
-    pub fn watch_pool(&self, instance: &Rc<Instance>) {
-        self.pooling.borrow_mut().push(Rc::downgrade(instance));
+    pub fn watch_pool(&self, pool: Rc<Pool>) {
+        self.watched.borrow_mut().push(pool);
+    }
+
+    /// The pool that all who ask for this address share.
+    pub fn pool_at(&self, address: &Address) -> Rc<Pool> {
+        let mut pools = self.by_address.borrow_mut();
+        pools
+            .get(address)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                if pools.len() == pools.capacity() {
+                    pools.retain(|_, pool| pool.strong_count() > 0);
+                    let live = pools.len();
+                    pools.reserve(live);
+                }
+                let pool = Rc::default();
+                pools.insert(address.clone(), Rc::downgrade(&pool));
+                pool
+            })
     }
 
     /// `None` if descriptors are short. The body is then copied.
@@ -74,10 +94,8 @@ impl Spares {
             self.pipes.borrow_mut().clear();
             next = Tick::NEVER;
         }
-        self.pooling.borrow_mut().retain(|instance| {
-            let due = instance
-                .upgrade()
-                .and_then(|instance| instance.expire_pool(now));
+        self.watched.borrow_mut().retain(|pool| {
+            let due = pool.expire(now);
             next = next.min(due.unwrap_or(Tick::NEVER));
             due.is_some()
         });

@@ -1,5 +1,6 @@
 //! A worker's own copy of the routes and functions, and how control's changes edit it.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,21 +8,44 @@ use foldhash::HashMap;
 
 use super::Worker;
 use super::function::LiveFunction;
+use super::router::{LiveRouter, Prepared};
 use crate::link::{Change, FunctionStats};
-use crate::model::{Failure, FunctionName, Route, Tick};
-use crate::routing::RouteTable;
+use crate::model::{Failure, FunctionName, Listener, Route, Target, Tick};
+use crate::routing::{RouteTable, pick_weighted};
+
+pub type Routes = RouteTable<Rc<LiveRoute>>;
 
 #[derive(Default)]
 pub struct Tables {
-    pub routes: RouteTable<Rc<LiveRoute>>,
+    pub routes: Routes,
+    /// Fission's routes are apart, because it reads paths differently.
+    pub triggers: Routes,
+    pub internal: Routes,
+    pub router: Option<Rc<LiveRouter>>,
     functions: HashMap<FunctionName, Rc<LiveFunction>>,
 }
 
 /// A route with its targets looked up. An exchange keeps the one that it matched.
 pub struct LiveRoute {
     pub definition: Arc<Route>,
-    /// One for each of the definition's targets.
-    pub functions: Box<[Rc<LiveFunction>]>,
+    /// One for each of the definition's.
+    pub targets: Box<[LiveTarget]>,
+}
+
+pub struct LiveTarget {
+    pub function: Rc<LiveFunction>,
+    /// Made at the first call, because most of a large table is never called.
+    pub prepared: OnceCell<Box<Prepared>>,
+}
+
+impl LiveRoute {
+    #[inline]
+    pub fn draw_target(&self, worker: &Worker) -> usize {
+        match self.definition.targets.as_slice() {
+            [_] => 0,
+            targets => pick_weighted(targets.iter().map(|target| target.weight), worker.random()),
+        }
+    }
 }
 
 impl Tables {
@@ -42,7 +66,9 @@ impl Tables {
                 worker.settings.replace(settings.clone());
                 worker.alarms.ring_all();
             }
-            Change::Router(_) => {}
+            Change::Router(settings) => {
+                self.router = settings.clone().map(|it| LiveRouter::new(it).into())
+            }
             Change::PutFunction(definition) => match self.functions.get(&definition.name) {
                 Some(function) => function.redefine(definition.clone()),
                 None => {
@@ -58,7 +84,11 @@ impl Tables {
                 }
             }
             Change::PutRoute(definition) => self.put_route(definition),
-            Change::RemoveRoute(key) => _ = self.routes.remove(key),
+            Change::RemoveRoute(key) => {
+                for table in [&mut self.routes, &mut self.triggers, &mut self.internal] {
+                    table.remove(key);
+                }
+            }
             Change::AddInstance(loan) => {
                 self.edit(&loan.function, |f| f.add_instance(loan.clone()))
             }
@@ -76,19 +106,26 @@ impl Tables {
     }
 
     fn put_route(&mut self, definition: &Arc<Route>) {
-        let targets = definition
-            .targets
-            .iter()
-            .map(|target| self.function(&target.function).cloned());
-        let Some(functions) = targets.collect() else {
+        let look_up = |target: &Target| {
+            let function = self.function(&target.function)?.clone();
+            Some(LiveTarget {
+                function,
+                prepared: OnceCell::new(),
+            })
+        };
+        let Some(targets) = definition.targets.iter().map(look_up).collect() else {
             debug_assert!(false, "route {} came before its functions", definition.key);
             return;
         };
+        let table = match definition.trigger.as_ref().map(|trigger| trigger.listener) {
+            None => &mut self.routes,
+            Some(Listener::Public) => &mut self.triggers,
+            Some(Listener::Internal) => &mut self.internal,
+        };
         let route = Rc::new(LiveRoute {
             definition: definition.clone(),
-            functions,
+            targets,
         });
-        self.routes
-            .insert(definition.key.clone(), &definition.pattern, route);
+        table.insert(definition.key.clone(), &definition.pattern, route);
     }
 }

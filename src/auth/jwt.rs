@@ -1,0 +1,130 @@
+//! JSON Web Tokens.
+
+use foldhash::HashMap;
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{DecodingKey, Validation};
+use serde::Deserialize;
+
+use crate::model::Secret;
+
+/// A verifier forgets all its tokens when they take this much memory.
+const MAX_REMEMBERED_BYTES: usize = 4 * 1024 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadToken {
+    Malformed,
+    BadSignature,
+    /// Expired, or not valid yet.
+    OutOfTime,
+}
+
+/// When a token holds, in Unix seconds. A claim that is absent sets no bound.
+#[derive(Clone, Copy, Debug, Deserialize)]
+struct Lifetime {
+    exp: Option<f64>,
+    nbf: Option<f64>,
+    iat: Option<f64>,
+}
+
+/// One worker's verifier. It remembers good signatures, so a token's later uses cost a lookup.
+pub struct Verifier {
+    /// Without a usable key, nothing verifies.
+    key: Option<(DecodingKey, Validation)>,
+    verified: HashMap<Box<[u8]>, Lifetime>,
+    remembered_bytes: usize,
+}
+
+impl Verifier {
+    /// For HS256, HS384 and HS512.
+    pub fn with_secret(secret: &Secret) -> Self {
+        let key = DecodingKey::from_secret(secret.expose()).ok().map(|key| {
+            let mut validation = Validation::new_for_family(key.family());
+            // Times are judged on every use, and without the library's leeway.
+            validation.required_spec_claims.clear();
+            (validation.validate_exp, validation.validate_aud) = (false, false);
+            (key, validation)
+        });
+        Self {
+            key,
+            verified: HashMap::default(),
+            remembered_bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub fn verify(&mut self, token: &[u8], now: i64) -> Result<(), BadToken> {
+        let lifetime = match self.verified.get(token) {
+            Some(lifetime) => *lifetime,
+            None => self.verify_signature(token)?,
+        };
+        let has_come = |time: f64| time as i64 <= now;
+        let holds = !lifetime.exp.is_some_and(has_come)
+            && lifetime.nbf.is_none_or(has_come)
+            && lifetime.iat.is_none_or(has_come);
+        if holds {
+            Ok(())
+        } else {
+            Err(BadToken::OutOfTime)
+        }
+    }
+
+    fn verify_signature(&mut self, token: &[u8]) -> Result<Lifetime, BadToken> {
+        let (key, validation) = self.key.as_ref().ok_or(BadToken::BadSignature)?;
+        let decoded =
+            jsonwebtoken::decode(token, key, validation).map_err(|error| match error.kind() {
+                ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => BadToken::BadSignature,
+                _ => BadToken::Malformed,
+            })?;
+        if self.remembered_bytes > MAX_REMEMBERED_BYTES {
+            self.verified.clear();
+            self.remembered_bytes = 0;
+        }
+        self.remembered_bytes += token.len() + size_of::<(Box<[u8]>, Lifetime)>();
+        self.verified.insert(token.into(), decoded.claims);
+        Ok(decoded.claims)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jsonwebtoken::{EncodingKey, Header};
+    use serde_json::json;
+
+    use super::*;
+
+    fn token(key: &str, claims: serde_json::Value) -> Vec<u8> {
+        let key = EncodingKey::from_secret(key.as_bytes()).unwrap();
+        jsonwebtoken::encode(&Header::default(), &claims, &key)
+            .unwrap()
+            .into_bytes()
+    }
+
+    #[test]
+    fn a_remembered_token_still_expires_to_the_second() {
+        let mut verifier = Verifier::with_secret(&Secret::new("key"));
+        let token = token("key", json!({"nbf": 10, "exp": 20, "aud": "anyone"}));
+        let outcomes = [9, 10, 19, 20].map(|now| verifier.verify(&token, now));
+        assert_eq!(
+            outcomes,
+            [
+                Err(BadToken::OutOfTime),
+                Ok(()),
+                Ok(()),
+                Err(BadToken::OutOfTime)
+            ]
+        );
+    }
+
+    #[test]
+    fn only_the_key_makes_a_token() {
+        let mut verifier = Verifier::with_secret(&Secret::new("key"));
+        assert_eq!(verifier.verify(&token("key", json!({})), 0), Ok(()));
+        assert_eq!(
+            verifier.verify(&token("other", json!({})), 0),
+            Err(BadToken::BadSignature)
+        );
+        // The header says `"alg":"none"`.
+        assert!(verifier.verify(b"eyJhbGciOiJub25lIn0.e30.", 0).is_err());
+        assert_eq!(verifier.verify(b"abc", 0), Err(BadToken::Malformed));
+    }
+}

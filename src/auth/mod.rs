@@ -1,0 +1,3 @@
+//! Checking who may call.
+
+pub mod jwt;

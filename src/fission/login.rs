@@ -1,0 +1,88 @@
+//! The router's login, and its check of the tokens that login gives.
+
+use http::StatusCode;
+use jsonwebtoken::{EncodingKey, Header};
+use serde::{Deserialize, Serialize};
+
+use super::errors::line;
+use crate::auth::jwt::{BadToken, Verifier};
+use crate::http1::{Answer, Fields};
+use crate::model::{Login, Secret};
+
+/// A longer login request gets 413.
+pub const MAX_BODY_BYTES: usize = 64 * 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Credentials {
+    #[serde(alias = "Username")]
+    username: String,
+    #[serde(alias = "Password")]
+    password: String,
+}
+
+#[derive(Serialize)]
+struct Claims<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    iss: &'a str,
+    exp: i64,
+    nbf: i64,
+}
+
+/// `now` is in Unix seconds.
+pub fn log_in(login: &Login, body: &[u8], now: i64) -> Answer {
+    if login.username.is_empty() || login.password.expose().is_empty() {
+        return line(
+            StatusCode::BAD_REQUEST,
+            "AUTH_USERNAME or AUTH_PASSWORD is not set",
+        );
+    }
+    // The parser's own message could quote a password.
+    let Ok(given) = serde_json::from_slice::<Credentials>(body) else {
+        return line(
+            StatusCode::BAD_REQUEST,
+            "expected JSON with a username and a password",
+        );
+    };
+    let is_user = Secret::new(&login.username).matches(given.username.as_bytes());
+    if !(is_user & login.password.matches(given.password.as_bytes())) {
+        return unauthorized("invalid username or password");
+    }
+    let exp = now.saturating_add_unsigned(login.token_lifetime.as_secs());
+    let claims = Claims {
+        iss: &login.issuer,
+        exp,
+        nbf: now,
+    };
+    let token = EncodingKey::from_secret(login.signing_key.expose())
+        .and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key));
+    match token {
+        Ok(token) => Answer::text(
+            StatusCode::CREATED,
+            format!(r#"{{"accesstoken":"{token}","tokentype":"Bearer"}}"#),
+        ),
+        Err(_) => line(StatusCode::INTERNAL_SERVER_ERROR, "cannot sign a token"),
+    }
+}
+
+/// The refusal, unless the request has a good token.
+#[inline]
+pub fn check_token(verifier: &mut Verifier, fields: Fields, now: i64) -> Result<(), Answer> {
+    const SCHEME: &[u8] = b"Bearer ";
+    let value = fields.first("authorization").unwrap_or_default();
+    let token = memchr::memmem::find(value, SCHEME).map(|at| &value[at + SCHEME.len()..]);
+    token
+        .ok_or(BadToken::Malformed)
+        .and_then(|token| verifier.verify(token, now))
+        .map_err(|fault| {
+            unauthorized(match fault {
+                BadToken::Malformed => "malformed token",
+                BadToken::BadSignature => "signature is invalid",
+                BadToken::OutOfTime => "token is either expired or not active yet",
+            })
+        })
+}
+
+fn unauthorized(cause: &str) -> Answer {
+    line(StatusCode::UNAUTHORIZED, &format!("unauthorized: {cause}"))
+}

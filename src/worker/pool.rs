@@ -1,0 +1,73 @@
+//! One worker's unused connections to one address.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use super::Worker;
+use super::wire::Wire;
+use crate::model::Tick;
+
+#[derive(Default)]
+pub struct Pool {
+    /// With the time when each expires, the oldest first.
+    connections: RefCell<VecDeque<(Tick, Wire)>>,
+    is_watched: Cell<bool>,
+}
+
+impl Pool {
+    /// The most recently used connection that the function has not closed.
+    #[inline]
+    pub fn take(&self, now: Tick) -> Option<Wire> {
+        let mut connections = self.connections.borrow_mut();
+        while let Some((expires, mut wire)) = connections.pop_back() {
+            if now < expires && is_silent(&mut wire) {
+                return Some(wire);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn put(self: &Rc<Self>, worker: &Worker, mut wire: Wire, idle: Duration) {
+        if idle.is_zero() || !is_silent(&mut wire) {
+            return;
+        }
+        let expires = worker.now() + idle;
+        self.connections.borrow_mut().push_back((expires, wire));
+        worker.alarms.expect(expires);
+        if !self.is_watched.replace(true) {
+            worker.spares.watch_pool(self.clone());
+        }
+    }
+
+    /// Closes expired connections. Returns when the next expires, if any is left.
+    pub fn expire(&self, now: Tick) -> Option<Tick> {
+        let mut connections = self.connections.borrow_mut();
+        while connections
+            .pop_front_if(|(expires, _)| *expires <= now)
+            .is_some()
+        {}
+        self.is_watched.set(!connections.is_empty());
+        if connections.is_empty() {
+            connections.shrink_to_fit();
+        }
+        connections.front().map(|(expires, _)| *expires)
+    }
+
+    pub fn close_all(&self) {
+        self.connections.take();
+    }
+}
+
+/// Leaves a receive pending. It notices a close while the connection is pooled, and later gets
+/// the next reply, so the check costs no system call of its own.
+#[inline]
+fn is_silent(wire: &mut Wire) -> bool {
+    wire.received().is_empty()
+        && wire
+            .poll_receive(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+}
