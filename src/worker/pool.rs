@@ -46,14 +46,15 @@ impl Pool {
     /// Closes expired connections. Returns when the next expires, if any is left.
     pub fn expire(&self, now: Tick) -> Option<Tick> {
         let mut connections = self.connections.borrow_mut();
-        while connections
-            .pop_front_if(|(expires, _)| *expires <= now)
-            .is_some()
-        {}
-        self.is_watched.set(!connections.is_empty());
-        if connections.is_empty() {
+        let expired = connections
+            .iter()
+            .take_while(|(expires, _)| *expires <= now)
+            .count();
+        connections.drain(..expired);
+        if expired > 0 && connections.is_empty() {
             connections.shrink_to_fit();
         }
+        self.is_watched.set(!connections.is_empty());
         connections.front().map(|(expires, _)| *expires)
     }
 
