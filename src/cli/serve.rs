@@ -58,10 +58,11 @@ fn start(
     let (reporter, reports) = link::report_channel();
     let worker::Started { workers, driver } = worker::start(flags.workers, io, reporter.clone())?;
     let outcome = control::run(Setup {
-        snapshot,
-        state,
+        snapshot: Some(snapshot),
+        state: Some(state),
         public,
-        admin,
+        admin: Some(admin),
+        extension: None,
         admin_token,
         workers,
         driver,

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::link::Change;
-use crate::model::{Function, FunctionName, Route, RouteKey, Settings};
+use crate::model::{Function, FunctionName, Route, RouteKey, Router, Settings};
 
 /// What a source asks for. One that changes nothing is dropped.
 #[derive(Debug)]
 pub enum Edit {
     Settings(Settings),
+    Router(Option<Arc<Router>>),
     PutFunction(Function),
     RemoveFunction(FunctionName),
     PutRoute(Route),
@@ -19,6 +20,7 @@ pub enum Edit {
 #[derive(Debug, Default)]
 pub struct Catalog {
     settings: Option<Arc<Settings>>,
+    router: Option<Arc<Router>>,
     functions: BTreeMap<FunctionName, Arc<Function>>,
     routes: BTreeMap<RouteKey, Arc<Route>>,
 }
@@ -26,6 +28,10 @@ pub struct Catalog {
 impl Catalog {
     pub fn apply(&mut self, edit: Edit) -> Option<Change> {
         match edit {
+            Edit::Router(router) => {
+                let former = std::mem::replace(&mut self.router, router.clone());
+                (former != router).then_some(Change::Router(router))
+            }
             Edit::Settings(settings) if self.settings.as_deref() == Some(&settings) => None,
             Edit::Settings(settings) => Some(Change::Settings(
                 self.settings.insert(Arc::new(settings)).clone(),

@@ -25,7 +25,7 @@ const WRITER_PATIENCE: Duration = Duration::from_secs(3);
 /// For changes that send no event: on a network file system, or to a link far above the file.
 const RESCAN: Duration = Duration::from_secs(5);
 
-/// A config, with the look of its files when it was read.
+/// The first config, and where it came from.
 #[derive(Debug)]
 pub struct Snapshot {
     pub config: Config,
@@ -41,8 +41,13 @@ pub struct Origin {
     look: Look,
 }
 
-/// Inode, size and time of change of each file that exists.
-type Look = Vec<Option<(u64, u64, i64, i64)>>;
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Look {
+    /// Where the path that was given leads, which a deploy may change by swapping a link.
+    destination: Option<PathBuf>,
+    /// Inode, size and time of change of each file that exists.
+    files: Vec<Option<(u64, u64, i64, i64)>>,
+}
 
 impl Snapshot {
     pub fn load(path: &Path) -> Result<Self, config::Error> {
@@ -50,7 +55,7 @@ impl Snapshot {
         let origin = Origin {
             path: path.to_owned(),
             files: config.files.clone(),
-            look: Look::new(),
+            look: Look::default(),
         };
         Ok(Self {
             config,
@@ -111,12 +116,16 @@ pub async fn follow(mut origin: Origin, mut hangup: Signal, reloads: mpsc::Sende
 
 impl Origin {
     async fn look_now(&self) -> Look {
-        let files = self.files.clone();
+        let (path, files) = (self.path.clone(), self.files.clone());
         let look = |file: &PathBuf| {
             let found = file.metadata().ok()?;
             Some((found.ino(), found.size(), found.ctime(), found.ctime_nsec()))
         };
-        off_thread(move || files.iter().map(look).collect()).await
+        off_thread(move || Look {
+            destination: path.canonicalize().ok(),
+            files: files.iter().map(look).collect(),
+        })
+        .await
     }
 }
 
@@ -154,8 +163,10 @@ impl Watch {
         let Some(mut watcher) = self.watcher.take() else {
             return;
         };
-        let (files, targets) = (origin.files.clone(), self.targets.clone());
+        let (mut files, targets) = (origin.files.clone(), self.targets.clone());
+        let path = origin.path.clone();
         let aimed = off_thread(move || {
+            files.extend(std::path::absolute(path).ok().filter(|it| it.is_symlink()));
             let real: HashSet<_> = files
                 .iter()
                 .filter_map(|it| it.canonicalize().ok())
@@ -195,11 +206,20 @@ fn note(
         .peekable();
     let is_target = concerned.peek().is_some();
     match event.kind {
-        EventKind::Modify(ModifyKind::Data(_)) => unclosed.extend(concerned.cloned()),
-        EventKind::Access(AccessKind::Close(_)) => concerned.for_each(|it| _ = unclosed.remove(it)),
-        _ => return true,
+        EventKind::Create(_) | EventKind::Modify(ModifyKind::Data(_)) => {
+            unclosed.extend(concerned.cloned())
+        }
+        EventKind::Access(AccessKind::Close(_))
+        | EventKind::Modify(ModifyKind::Name(_))
+        | EventKind::Remove(_) => concerned.for_each(|it| _ = unclosed.remove(it)),
+        _ => {}
     }
-    is_target
+    // Any change of names may have redirected a link.
+    let is_content = matches!(
+        event.kind,
+        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(_)
+    );
+    is_target || !is_content
 }
 
 fn warn_of_slow_reloads(error: &notify::Error) {

@@ -1,176 +1,119 @@
-//! The control loop, from the first config to the end of the drain.
+//! The control loop: passes what sources, workers and people say to the catalog and the providers.
 
 use std::cell::Cell;
 use std::io;
-use std::net::TcpListener;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
-use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{sleep, timeout};
-use tracing::{error, info, warn};
-use tracing_appender::non_blocking::ErrorCounter;
+use tracing::{error, info};
 
-use super::admin::{Admin, AdminToken};
 use super::catalog::{Catalog, Edit, Holdings};
-use super::files::{self, Reload, Snapshot};
+use super::extension::{Batch, Notice};
+use super::files::Reload;
 use super::fixed::Fixed;
-use super::incidents;
 use super::local::Local;
 use super::outbox::Outbox;
-use super::state::StateDir;
 use super::view::{FunctionView, Query, Refusal, ReloadCounts, Status};
 use crate::config::Config;
-use crate::link::{Change, Order, Report, Reporter, Reports, Workers};
+use crate::link::{Change, Report};
 use crate::model::{Function, Provider};
 use crate::scaling::{Event, Spec};
 
-/// How long the workers get to close what they were told to cut.
-const CUT_LIMIT: Duration = Duration::from_secs(1);
-
-/// All that the command line has opened and started.
-pub struct Setup {
-    pub snapshot: Snapshot,
-    pub state: StateDir,
-    pub public: TcpListener,
-    pub admin: TcpListener,
-    pub admin_token: Option<AdminToken>,
-    pub workers: Workers,
-    /// Which I/O driver the workers use, and why.
-    pub driver: String,
-    pub reporter: Reporter,
-    pub reports: Reports,
-    pub drain: Duration,
-    pub dropped_log_lines: ErrorCounter,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    Loading,
+    Serving,
+    Draining,
 }
 
-/// Makes the calling thread the control thread. Returns when the gateway has shut down.
-pub fn run(setup: Setup) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .thread_name("fngate-blocking")
-        .build()?;
-    let outcome = LocalSet::new().block_on(&runtime, serve(setup));
-    // A look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+pub struct Inputs {
+    pub reports: mpsc::UnboundedReceiver<Report>,
+    pub queries: mpsc::Receiver<Query>,
+    pub reloads: mpsc::Receiver<Reload>,
+    pub batches: mpsc::Receiver<Batch>,
 }
 
-async fn serve(setup: Setup) -> io::Result<()> {
-    let mut stop_signals = StopSignals::new()?;
-    let hangup = signal(SignalKind::hangup())?;
-    let (listen, admin_address) = (setup.public.local_addr()?, setup.admin.local_addr()?);
-    let workers = setup.workers;
-    let (query_sender, queries) = mpsc::channel(16);
-    let (reload_sender, reloads) = mpsc::channel(1);
-    let mut gateway = Gateway {
-        catalog: Catalog::default(),
-        from_files: Holdings::default(),
-        local: Local::new(Arc::new(setup.state))?,
-        fixed: Fixed::new(),
-        outbox: Outbox::new(workers.clone(), setup.reporter),
-        reports: setup.reports.reports,
-        queries,
-        reloads,
-        reload_counts: ReloadCounts::default(),
-        ready: Rc::default(),
-        worker_lost: false,
-    };
-    let admin = Admin {
-        token: setup.admin_token,
-        queries: query_sender,
-        workers: workers.clone(),
-        ready: gateway.ready.clone(),
-        dropped_log_lines: setup.dropped_log_lines,
-    };
-    spawn_local(admin.serve(tokio::net::TcpListener::from_std(setup.admin)?));
-    spawn_local(incidents::log(
-        setup.reports.incidents,
-        setup.reports.dropped_incidents,
-    ));
-
-    let (config, origin) = setup.snapshot.into_parts();
-    gateway.apply_config(config);
-    gateway.local.recover(&mut gateway.outbox).await?;
-    gateway.flush();
-    workers.ask(Order::Confirm).await;
-    workers.mailboxes()[0].send(Order::Listen(setup.public));
-    gateway.ready.set(true);
-    let count = workers.mailboxes().len();
-    info!(%listen, admin = %admin_address, workers = count, io = setup.driver, "listening");
-    if let Some(origin) = origin {
-        spawn_local(files::follow(origin, hangup, reload_sender));
-    }
-
-    gateway.work_until(stop_signals.next()).await;
-    gateway.drain(setup.drain, &mut stop_signals).await;
-    gateway.local.stop_all(&mut gateway.outbox).await;
-    if gateway.worker_lost {
-        return Err(io::Error::other(
-            "a worker thread ended; this is a bug in fngate",
-        ));
-    }
-    info!("stopped");
-    Ok(())
-}
-
-struct Gateway {
+pub struct Gateway {
+    pub stage: Rc<Cell<Stage>>,
+    inputs: Inputs,
     catalog: Catalog,
     from_files: Holdings,
     local: Local,
     fixed: Fixed,
     outbox: Outbox,
-    reports: mpsc::UnboundedReceiver<Report>,
-    queries: mpsc::Receiver<Query>,
-    reloads: mpsc::Receiver<Reload>,
+    notices: mpsc::UnboundedSender<Notice>,
     reload_counts: ReloadCounts,
-    ready: Rc<Cell<bool>>,
-    worker_lost: bool,
 }
 
 impl Gateway {
-    /// Also returns if a worker is lost.
-    async fn work_until(&mut self, end: impl Future<Output = ()>) {
+    pub fn new(
+        inputs: Inputs,
+        local: Local,
+        outbox: Outbox,
+        notices: mpsc::UnboundedSender<Notice>,
+    ) -> Self {
+        Self {
+            stage: Rc::default(),
+            inputs,
+            catalog: Catalog::default(),
+            from_files: Holdings::default(),
+            local,
+            fixed: Fixed::new(),
+            outbox,
+            notices,
+            reload_counts: ReloadCounts::default(),
+        }
+    }
+
+    /// Applies the first config, and takes over what an earlier gateway left.
+    pub async fn load(&mut self, config: Option<Config>) -> io::Result<()> {
+        let leftovers = self.local.find_leftovers().await?;
+        if let Some(config) = config {
+            self.apply_config(config);
+        }
+        self.local.take_over(leftovers, &mut self.outbox);
+        self.flush();
+        Ok(())
+    }
+
+    /// Fails if a worker is lost first.
+    pub async fn work_until<T>(&mut self, end: impl Future<Output = T>) -> io::Result<T> {
         let mut end = pin!(end);
         loop {
+            let is_draining = self.stage.get() == Stage::Draining;
             tokio::select! {
-                () = &mut end => return,
-                Some(report) = self.reports.recv() => {
-                    if matches!(report, Report::WorkerLost) {
-                        self.worker_lost = true;
-                        return;
-                    }
-                    self.hear(report);
-                }
+                outcome = &mut end => return Ok(outcome),
+                Some(report) = self.inputs.reports.recv() => self.hear(report)?,
                 () = self.local.wait() => {}
                 Some(answer) = self.fixed.next_answer() => self.fixed.hear(answer, &mut self.outbox),
-                Some(reload) = self.reloads.recv(), if self.ready.get() => self.reload(reload),
-                Some(query) = self.queries.recv() => self.answer(query),
+                Some(reload) = self.inputs.reloads.recv(), if !is_draining => self.reload(reload),
+                Some((edits, sent)) = self.inputs.batches.recv() => {
+                    self.apply(edits.into_iter());
+                    // Its task runs only after the flush below.
+                    let _ = sent.send(());
+                }
+                Some(query) = self.inputs.queries.recv() => self.answer(query),
             }
             self.flush();
         }
     }
 
-    /// Instances still start meanwhile, for the requests that wait for them.
-    async fn drain(&mut self, limit: Duration, stop_signals: &mut StopSignals) {
-        self.ready.set(false);
-        info!(limit = %humantime::format_duration(limit), "draining");
-        let workers = self.outbox.workers().clone();
-        let mut drained = pin!(workers.ask(Order::Drain));
-        self.work_until(async {
-            tokio::select! {
-                _ = &mut drained => return,
-                () = sleep(limit) => warn!("--drain has passed; cutting what is in flight"),
-                () = stop_signals.next() => warn!("signalled again; cutting what is in flight"),
-            }
-            workers.tell(|| Order::Cut);
-            let _ = timeout(CUT_LIMIT, drained).await;
-        })
-        .await;
+    /// Returns when no local instance is left.
+    pub async fn stop(mut self) {
+        while let Ok(report) = self.inputs.reports.try_recv() {
+            // A lost worker no longer matters.
+            let _ = self.hear(report);
+        }
+        self.notify(Notice::Drained);
+        drop(self.inputs);
+        self.local.stop_all(&mut self.outbox).await;
+    }
+
+    pub fn notify(&self, notice: Notice) {
+        // There may be no extension.
+        let _ = self.notices.send(notice);
     }
 
     fn flush(&mut self) {
@@ -179,7 +122,7 @@ impl Gateway {
     }
 
     /// Each provider ignores the functions and instances of the others.
-    fn hear(&mut self, report: Report) {
+    fn hear(&mut self, report: Report) -> io::Result<()> {
         match report {
             Report::Demand {
                 function,
@@ -194,14 +137,17 @@ impl Gateway {
                 }
             }
             Report::Returned { function, instance } => {
-                self.local.handle(&function, Event::Returned(instance))
+                self.local.handle(&function, Event::Returned(instance));
+                self.notify(Notice::Returned(instance));
             }
             Report::Unreachable { function, instance } => {
                 self.local.check(instance);
                 self.fixed.look_again(&function, &mut self.outbox);
             }
-            Report::Executor(..) | Report::WorkerLost => {}
+            Report::Executor(function, report) => self.notify(Notice::Executor(function, report)),
+            Report::WorkerLost => return Err(io::Error::other("a worker ended, which is a bug")),
         }
+        Ok(())
     }
 
     fn reload(&mut self, reload: Reload) {
@@ -235,11 +181,13 @@ impl Gateway {
                 Change::PutFunction(function) => {
                     self.outbox.push(Change::PutFunction(function.clone()));
                     self.provide(&function);
+                    self.notify(Notice::PutFunction(function));
                 }
                 Change::RemoveFunction(name) => {
                     self.local.remove(&name);
                     self.fixed.remove(&name, &mut self.outbox);
-                    self.outbox.push(Change::RemoveFunction(name));
+                    self.outbox.push(Change::RemoveFunction(name.clone()));
+                    self.notify(Notice::RemoveFunction(name));
                 }
                 other => self.outbox.push(other),
             }
@@ -265,7 +213,10 @@ impl Gateway {
                 self.fixed
                     .define(name, upstreams, *concurrency, &mut self.outbox);
             }
-            Provider::Executor(_) => {}
+            Provider::Executor(_) => {
+                self.local.remove(name);
+                self.fixed.remove(name, &mut self.outbox);
+            }
         }
     }
 
@@ -288,7 +239,9 @@ impl Gateway {
                 let _ = accepted.send(match self.catalog.function(&name).map(|it| &it.provider) {
                     None => Err(Refusal::UnknownFunction),
                     Some(Provider::Fixed(_) | Provider::Executor(_)) => Err(Refusal::NotLocal),
-                    Some(Provider::Process(_)) if !self.ready.get() => Err(Refusal::Draining),
+                    Some(Provider::Process(_)) if self.stage.get() != Stage::Serving => {
+                        Err(Refusal::Draining)
+                    }
                     Some(Provider::Process(_)) => {
                         self.local.restart(&name, outcome);
                         Ok(())
@@ -313,27 +266,6 @@ impl Gateway {
                 .chain(self.fixed.instances(name))
                 .collect(),
             counts: self.local.counts(name),
-        }
-    }
-}
-
-struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl StopSignals {
-    fn new() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
         }
     }
 }

@@ -2,24 +2,29 @@
 //!
 //! Sources (`files`) put functions and routes into the `catalog`. Each function's provider
 //! (`local`, `fixed`) lends instances. Both reach the workers through the `outbox`. `gateway` is
-//! the loop that joins them. Nothing here blocks: that goes to `off_thread`.
+//! the loop that joins them, and `lifecycle` starts and ends it. Nothing here blocks: that goes to
+//! `off_thread`.
 
 mod admin;
 mod catalog;
 mod client;
+mod extension;
 mod files;
 mod fixed;
 mod gateway;
 mod incidents;
+mod lifecycle;
 mod listener;
 mod local;
 mod outbox;
 mod state;
 mod view;
 
-pub use admin::{AdminClient, AdminError, AdminToken};
+pub use admin::{AdminClient, AdminError, AdminToken, MakeCollector};
+pub use catalog::{Edit, Holdings};
+pub use extension::{Attachment, Extension, Metrics, Notice, Source};
 pub use files::Snapshot;
-pub use gateway::{Setup, run};
+pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
 pub use state::{StateDir, StateError};
 

@@ -27,10 +27,10 @@ pub struct Scrape {
 type Labels = Vec<(&'static str, String)>;
 
 impl Scrape {
-    pub fn new(status: Status, workers: Vec<WorkerStats>, dropped_log_lines: u64) -> Self {
+    pub fn new(status: Status, workers: &[WorkerStats], dropped_log_lines: u64) -> Self {
         let mut merged = BTreeMap::<FunctionName, FunctionStats>::new();
         let mut refusals = Tally::default();
-        for worker in &workers {
+        for worker in workers {
             refusals.merge(&worker.refusals);
             for (name, stats) in &worker.functions {
                 merged.entry(name.clone()).or_default().merge(stats);
@@ -50,9 +50,14 @@ impl Scrape {
         }
     }
 
-    pub fn render(self) -> Result<String, fmt::Error> {
-        let mut registry = Registry::with_prefix("fngate");
-        registry.register_collector(Box::new(self));
+    pub fn render(self, others: Vec<Box<dyn Collector>>) -> Result<String, fmt::Error> {
+        let mut registry = Registry::default();
+        registry
+            .sub_registry_with_prefix("fngate")
+            .register_collector(Box::new(self));
+        others
+            .into_iter()
+            .for_each(|other| registry.register_collector(other));
         let mut page = String::new();
         text::encode(&mut page, &registry).map(|()| page)
     }

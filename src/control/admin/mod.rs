@@ -4,8 +4,9 @@ mod client;
 mod guard;
 mod metrics;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
+use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,15 +17,17 @@ use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use percent_encoding::percent_decode_str;
+use prometheus_client::collector::Collector;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing_appender::non_blocking::ErrorCounter;
 
+use super::gateway::Stage;
 use super::off_thread;
 use super::view::{FunctionView, Query, Refusal};
-use crate::link::{Order, Workers};
+use crate::link::{Order, WorkerStats, Workers};
 pub use client::{AdminClient, AdminError};
 pub use guard::AdminToken;
 use guard::{Access, Denial};
@@ -60,36 +63,57 @@ enum Endpoint {
     Restart(String),
 }
 
+/// What one listener offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    Everything,
+    /// With no guard.
+    MetricsOnly,
+}
+
+/// Turns the workers' counts, and its own, into further metrics for one scrape.
+pub type MakeCollector = Box<dyn Fn(&[WorkerStats]) -> Box<dyn Collector>>;
+
 pub struct Admin {
     pub token: Option<AdminToken>,
     pub queries: mpsc::Sender<Query>,
     pub workers: Workers,
-    pub ready: Rc<Cell<bool>>,
+    pub stage: Rc<Cell<Stage>>,
+    pub collectors: RefCell<Vec<MakeCollector>>,
     pub dropped_log_lines: ErrorCounter,
 }
 
 impl Admin {
-    pub async fn serve(self, listener: TcpListener) {
-        let (admin, places) = (Rc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    pub fn spawn(
+        self: Rc<Self>,
+        listener: std::net::TcpListener,
+        exposure: Exposure,
+    ) -> io::Result<()> {
+        tokio::task::spawn_local(self.serve(TcpListener::from_std(listener)?, exposure));
+        Ok(())
+    }
+
+    async fn serve(self: Rc<Self>, listener: TcpListener, exposure: Exposure) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(ACCEPT_RETRY).await;
                 continue;
             };
-            let admin = admin.clone();
+            let admin = self.clone();
             tokio::task::spawn_local(async move {
-                admin.converse(stream).await;
+                admin.converse(stream, exposure).await;
                 drop(place);
             });
         }
     }
 
-    async fn converse(&self, stream: TcpStream) {
+    async fn converse(&self, stream: TcpStream, exposure: Exposure) {
         let Ok(local) = stream.local_addr() else {
             return;
         };
         let service = hyper::service::service_fn(|request| async move {
-            let reply = self.answer(request, local.ip()).await;
+            let reply = self.answer(request, local.ip(), exposure).await;
             Ok::<_, Infallible>(reply.unwrap_or_else(Problem::into_reply))
         });
         // A broken connection is the client's affair.
@@ -101,13 +125,25 @@ impl Admin {
             .await;
     }
 
-    async fn answer(&self, request: Request<Incoming>, local: IpAddr) -> Result<Reply, Problem> {
-        let endpoint = Endpoint::at(request.uri().path());
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        local: IpAddr,
+        exposure: Exposure,
+    ) -> Result<Reply, Problem> {
+        let mut endpoint = Endpoint::at(request.uri().path());
         let access = match endpoint {
             Some(Endpoint::Health | Endpoint::Readiness) => Access::Open,
             _ => Access::Restricted,
         };
-        guard::check(request.headers(), local, self.token.as_ref(), access)?;
+        match exposure {
+            Exposure::Everything => {
+                guard::check(request.headers(), local, self.token.as_ref(), access)?
+            }
+            Exposure::MetricsOnly => {
+                endpoint = endpoint.filter(|it| matches!(it, Endpoint::Metrics))
+            }
+        }
         let endpoint =
             endpoint.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "no such path"))?;
         let (allowed, allow) = match endpoint {
@@ -126,7 +162,9 @@ impl Admin {
             return Ok(reply);
         }
         match endpoint {
-            Endpoint::Readiness if !self.ready.get() => Err(Problem::not_serving()),
+            Endpoint::Readiness if self.stage.get() != Stage::Serving => {
+                Err(Problem::not_serving())
+            }
             Endpoint::Health | Endpoint::Readiness => Ok(reply("text/plain", "ok\n".to_owned())),
             Endpoint::Metrics => self.metrics().await,
             Endpoint::Functions => self.functions().await,
@@ -136,8 +174,15 @@ impl Admin {
     }
 
     async fn metrics(&self) -> Result<Reply, Problem> {
-        let scrape = self.scrape().await?;
-        let page = off_thread(|| scrape.render())
+        let workers = self.workers.ask(Order::Stats).await;
+        let others = self
+            .collectors
+            .borrow()
+            .iter()
+            .map(|make| make(&workers))
+            .collect();
+        let scrape = self.scrape(&workers).await?;
+        let page = off_thread(|| scrape.render(others))
             .await
             .map_err(Problem::internal)?;
         Ok(reply(metrics::CONTENT_TYPE, page))
@@ -152,7 +197,8 @@ impl Admin {
             in_flight: u64,
             queued: u64,
         }
-        let functions = self.scrape().await?.functions.into_iter();
+        let workers = self.workers.ask(Order::Stats).await;
+        let functions = self.scrape(&workers).await?.functions.into_iter();
         let entries = functions.map(|(view, stats)| Entry {
             view,
             in_flight: stats.in_flight,
@@ -207,8 +253,7 @@ impl Admin {
         }
     }
 
-    async fn scrape(&self) -> Result<Scrape, Problem> {
-        let workers = self.workers.ask(Order::Stats).await;
+    async fn scrape(&self, workers: &[WorkerStats]) -> Result<Scrape, Problem> {
         let dropped = self.dropped_log_lines.dropped_lines() as u64;
         Ok(Scrape::new(
             self.ask(Query::Status).await?,

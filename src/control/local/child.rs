@@ -30,10 +30,21 @@ const KILL_LIMIT: Duration = Duration::from_secs(30);
 
 /// What all children share.
 pub struct Host {
-    pub state: Arc<StateDir>,
-    pub reaper: Rc<Reaper>,
-    pub ports: Ports,
-    pub boot_id: String,
+    pub state: StateDir,
+    reaper: Rc<Reaper>,
+    ports: Ports,
+    boot_id: String,
+}
+
+impl Host {
+    pub fn new(state: StateDir) -> io::Result<Rc<Self>> {
+        Ok(Rc::new(Self {
+            state,
+            reaper: Reaper::start()?,
+            ports: Ports::default(),
+            boot_id: procfs::boot_id()?,
+        }))
+    }
 }
 
 pub struct Child {

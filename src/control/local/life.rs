@@ -1,6 +1,7 @@
 //! The task that sees one instance through its life. It reports what happens, and obeys.
 
 use std::cell::Cell;
+use std::io;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -63,10 +64,14 @@ pub struct Life {
 struct Stop(Option<Duration>);
 
 impl Life {
-    pub async fn start(mut self, host: Rc<Host>, spec: Arc<Spec>) {
+    pub async fn start(mut self, host: Option<Rc<Host>>, spec: Arc<Spec>) {
         let began = Instant::now();
         let limit = spec.process.start_timeout;
-        match Child::spawn(host, self.function.clone(), &spec, began + limit).await {
+        let spawned = match host {
+            Some(host) => Child::spawn(host, self.function.clone(), &spec, began + limit).await,
+            None => Err(io::Error::other("the gateway has no --state folder")),
+        };
+        match spawned {
             Ok(child) => self.run(child, Some((began, limit))).await,
             Err(error) => {
                 let (cause, output) = (error.to_string(), String::new());
@@ -112,8 +117,6 @@ impl Life {
         }
         self.tell(News::Ready);
         let took = began.elapsed();
-        // The requests that wait come before the log line.
-        tokio::task::yield_now().await;
         info!(
             function = %self.function,
             instance = self.instance.0,

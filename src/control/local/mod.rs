@@ -37,6 +37,7 @@ use child::{Child, Host};
 pub use life::Fault;
 use life::{Command, Life, News};
 use output::Output;
+use record::Leftover;
 
 pub type RestartReply = oneshot::Sender<Result<(), Fault>>;
 
@@ -59,7 +60,8 @@ struct Handle {
 }
 
 pub struct Local {
-    host: Rc<Host>,
+    /// `None` without a state folder.
+    host: Option<Rc<Host>>,
     scaler: Scaler,
     functions: HashMap<FunctionName, Definition>,
     instances: HashMap<InstanceId, Handle>,
@@ -69,16 +71,11 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn new(state: Arc<StateDir>) -> io::Result<Self> {
+    pub fn new(state: Option<StateDir>) -> io::Result<Self> {
         let (news_sender, news) = mpsc::unbounded_channel();
-        let host = Host {
-            state,
-            reaper: reaper::Reaper::start()?,
-            ports: ports::Ports::default(),
-            boot_id: crate::sys::procfs::boot_id()?,
-        };
+
         Ok(Self {
-            host: Rc::new(host),
+            host: state.map(Host::new).transpose()?,
             scaler: Scaler::default(),
             functions: HashMap::new(),
             instances: HashMap::new(),
@@ -108,15 +105,23 @@ impl Local {
         }
     }
 
+    pub async fn find_leftovers(&self) -> io::Result<Vec<Leftover>> {
+        let Some(folder) = self.host.as_ref().map(|host| host.state.records()) else {
+            return Ok(Vec::new());
+        };
+        off_thread(move || record::read_leftovers(&folder)).await
+    }
+
     /// Adopts or stops all that an earlier gateway left. Call it once the functions are defined,
     /// and before the first [`act`](Self::act).
-    pub async fn recover(&mut self, outbox: &mut Outbox) -> io::Result<()> {
-        let folder = self.host.state.records();
-        let mut leftovers = off_thread(move || record::read_leftovers(&folder)).await?;
+    pub fn take_over(&mut self, mut leftovers: Vec<Leftover>, outbox: &mut Outbox) {
+        let Some(host) = self.host.clone() else {
+            return;
+        };
         leftovers.sort_by_key(|it| it.process.start_time);
         for leftover in leftovers {
             let retired = leftover.retired;
-            let child = Child::inherit(self.host.clone(), leftover);
+            let child = Child::inherit(host.clone(), leftover);
             let (function, group) = (child.record.function.clone(), child.record.group.clone());
             let pid = child.pid().map(|pid| pid.as_raw_pid());
             let spec = self.spec(&function).cloned();
@@ -139,7 +144,6 @@ impl Local {
                 },
             );
         }
-        Ok(())
     }
 
     pub fn handle(&mut self, function: &FunctionName, event: Event) {

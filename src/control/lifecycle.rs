@@ -1,0 +1,202 @@
+//! The gateway's life in order: load, listen, serve, drain, stop.
+
+use std::io;
+use std::net::TcpListener;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinSet, LocalSet, spawn_local};
+use tokio::time::{sleep, timeout};
+use tracing::{field, info, warn};
+use tracing_appender::non_blocking::ErrorCounter;
+
+use super::admin::{Admin, AdminToken, Exposure};
+use super::extension::{Attachment, Extension, Metrics, Notice, Source};
+use super::files::{self, Snapshot};
+use super::gateway::{Gateway, Inputs, Stage};
+use super::incidents;
+use super::local::Local;
+use super::outbox::Outbox;
+use super::state::StateDir;
+use crate::link::{Order, Reporter, Reports, Workers};
+
+/// How long the workers get to close what they were told to cut.
+const CUT_LIMIT: Duration = Duration::from_secs(1);
+/// How long an extension gets for its last words after the drain.
+const EXTENSION_LIMIT: Duration = Duration::from_secs(10);
+
+/// All that the command line has opened and started.
+pub struct Setup {
+    pub snapshot: Option<Snapshot>,
+    /// Without it, no file is written and no local process can start.
+    pub state: Option<StateDir>,
+    pub public: TcpListener,
+    pub admin: Option<TcpListener>,
+    pub admin_token: Option<AdminToken>,
+    pub workers: Workers,
+    /// Which I/O driver the workers use, and why.
+    pub driver: String,
+    pub reporter: Reporter,
+    pub reports: Reports,
+    pub drain: Duration,
+    pub dropped_log_lines: ErrorCounter,
+    pub extension: Option<Extension>,
+}
+
+/// Makes the calling thread the control thread. Returns when the gateway has shut down.
+pub fn run(setup: Setup) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("fngate-blocking")
+        .build()?;
+    let outcome = LocalSet::new().block_on(&runtime, live(setup));
+    // A look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn live(setup: Setup) -> io::Result<()> {
+    let mut stop_signals = StopSignals::new()?;
+    let hangup = signal(SignalKind::hangup())?;
+    let listen = setup.public.local_addr()?;
+    let admin_address = setup
+        .admin
+        .as_ref()
+        .map(TcpListener::local_addr)
+        .transpose()?;
+    let workers = setup.workers;
+
+    let (query_sender, queries) = mpsc::channel(16);
+    let (reload_sender, reloads) = mpsc::channel(1);
+    let (batch_sender, batches) = mpsc::channel(1);
+    let (notice_sender, notices) = mpsc::unbounded_channel();
+    let inputs = Inputs {
+        reports: setup.reports.reports,
+        queries,
+        reloads,
+        batches,
+    };
+    let outbox = Outbox::new(workers.clone(), setup.reporter.clone());
+    let mut gateway = Gateway::new(inputs, Local::new(setup.state)?, outbox, notice_sender);
+    let admin = Rc::new(Admin {
+        token: setup.admin_token,
+        queries: query_sender,
+        workers: workers.clone(),
+        stage: gateway.stage.clone(),
+        dropped_log_lines: setup.dropped_log_lines,
+        collectors: Default::default(),
+    });
+    if let Some(listener) = setup.admin {
+        admin.clone().spawn(listener, Exposure::Everything)?;
+    }
+    spawn_local(incidents::log(
+        setup.reports.incidents,
+        setup.reports.dropped_incidents,
+    ));
+
+    let (loaded, on_loaded) = oneshot::channel();
+    let attachment = Attachment {
+        workers: workers.clone(),
+        reporter: setup.reporter,
+        source: Source {
+            batches: batch_sender,
+            workers: workers.clone(),
+        },
+        notices,
+        metrics: Metrics(admin),
+        loaded,
+    };
+    let mut extension = JoinSet::new();
+    extension.spawn_local(setup.extension.unwrap_or_else(|| Box::new(no_extension))(
+        attachment,
+    ));
+
+    let (config, origin) = setup.snapshot.map(Snapshot::into_parts).unzip();
+    gateway.load(config).await?;
+    if let Some(origin) = origin.flatten() {
+        spawn_local(files::follow(origin, hangup, reload_sender));
+    }
+
+    let stage = gateway.stage.clone();
+    let serving = async {
+        if on_loaded.await.is_ok() {
+            workers.mailboxes()[0].send(Order::Listen(setup.public));
+            workers.ask(Order::Confirm).await;
+            stage.set(Stage::Serving);
+            let (admin, count) = (admin_address.map(field::display), workers.mailboxes().len());
+            info!(%listen, admin, workers = count, io = setup.driver, "listening");
+        }
+        std::future::pending().await
+    };
+    let until_told = async {
+        tokio::select! {
+            never = serving => never,
+            () = stop_signals.next() => Ok(()),
+            Err(failure) = outcome_of(&mut extension) => Err(failure),
+        }
+    };
+    let served = gateway.work_until(until_told).await.flatten();
+    let drained = drain(&mut gateway, &workers, setup.drain, &mut stop_signals).await;
+    let (_, ()) = tokio::join!(
+        timeout(EXTENSION_LIMIT, outcome_of(&mut extension)),
+        gateway.stop()
+    );
+    served.and(drained).inspect(|()| info!("stopped"))
+}
+
+/// Instances still start meanwhile, for the requests that wait for them.
+async fn drain(
+    gateway: &mut Gateway,
+    workers: &Workers,
+    limit: Duration,
+    stop_signals: &mut StopSignals,
+) -> io::Result<()> {
+    gateway.stage.set(Stage::Draining);
+    gateway.notify(Notice::Draining);
+    info!(limit = %humantime::format_duration(limit), "draining");
+    let mut drained = pin!(workers.ask(Order::Drain));
+    let ending = async {
+        tokio::select! {
+            biased;
+            _ = &mut drained => return,
+            () = sleep(limit) => warn!("--drain has passed; cutting what is in flight"),
+            () = stop_signals.next() => warn!("signalled again; cutting what is in flight"),
+        }
+        workers.tell(|| Order::Cut);
+        let _ = timeout(CUT_LIMIT, drained).await;
+    };
+    gateway.work_until(ending).await
+}
+
+fn no_extension(attachment: Attachment) -> Pin<Box<dyn Future<Output = io::Result<()>>>> {
+    let _ = attachment.loaded.send(());
+    Box::pin(std::future::ready(Ok(())))
+}
+
+async fn outcome_of(extension: &mut JoinSet<io::Result<()>>) -> io::Result<()> {
+    extension.join_next().await.unwrap_or(Ok(Ok(())))?
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
