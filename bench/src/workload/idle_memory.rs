@@ -5,6 +5,7 @@
 use std::{thread::sleep, time::Duration};
 
 use anyhow::Result;
+use rustix::thread::disable_transparent_huge_pages;
 
 use super::{Plan, Rig, Workload};
 use crate::{
@@ -47,7 +48,11 @@ impl Workload for IdleMemory {
                 ],
             })
         };
-        contenders.iter().map(measure).collect()
+        // Contenders inherit this. With huge pages, memory grows in steps too coarse to divide.
+        disable_transparent_huge_pages(true)?;
+        let series = contenders.iter().map(measure).collect();
+        disable_transparent_huge_pages(false)?;
+        series
     }
 }
 
