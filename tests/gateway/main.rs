@@ -1,0 +1,28 @@
+//! The black-box suite: the real binary, driven through real sockets, processes and signals.
+//!
+//! `cargo test --test gateway streams::` runs one topic, and `cargo test --test gateway ::epoll`
+//! one driver. [`support`] tells how to write a test.
+
+mod support;
+
+mod admin;
+mod admission;
+mod bad_replies;
+mod bad_requests;
+mod commands;
+mod connections;
+mod drain;
+mod examples;
+mod framing;
+mod headers;
+mod host;
+mod interim;
+mod processes;
+mod recovery;
+mod reload;
+mod routes;
+mod starts;
+mod stops;
+mod streams;
+mod tunnels;
+mod upstreams;
