@@ -156,8 +156,10 @@ impl Contender {
             }
             Kind::Nginx => {
                 // Or glibc returns each upload's buffer to the kernel, which doubles nginx's time.
-                command.env("MALLOC_TRIM_THRESHOLD_", (1 << 30).to_string());
-                command.env("MALLOC_MMAP_THRESHOLD_", (32 << 20).to_string());
+                if site.large_bodies {
+                    command.env("MALLOC_TRIM_THRESHOLD_", (1 << 30).to_string());
+                    command.env("MALLOC_MMAP_THRESHOLD_", (32 << 20).to_string());
+                }
                 command.args(["-e", "stderr", "-p"]).arg(site.folder);
                 command.arg("-c").arg(write("nginx.conf", configs.nginx)?)
             }
