@@ -16,12 +16,13 @@ fn a_malformed_reply_gets_502(io: Io) {
         "HTTP/1.1 200 OK|Content-Length: many||",
         "HTTP/1.1 200 OK|X: bare\rreturn|Content-Length: 0||",
         SWITCH,
-        &format!("HTTP/1.1 200 OK|X: {}||", "x".repeat(70_000)),
+        &format!("HTTP/1.1 200 OK|X: {}||", "x".repeat(1 << 20)),
     ] {
-        println!("reply: {reply:.80?}");
+        println!("reply: {:?}", &reply[..reply.len().min(80)]);
         let mut client = gateway.send_get("/");
         let (mut function, _) = upstream.receive();
-        function.send(reply);
+        // The gateway may hang up before it has read all of a head that is too large.
+        let _ = function.try_send(reply.replace('|', "\r\n").as_bytes());
         client.reply().assert_failure(502, "function", "bad_reply");
         function.expect_end();
     }

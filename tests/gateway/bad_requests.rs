@@ -11,12 +11,12 @@ fn assert_all_refused(io: Io, status: u16, requests: &[&str]) {
     for request in requests {
         let mut client = gateway.send(&format!("{request}GET /next HTTP/1.1|Host: a||"));
         let reply = client.reply();
-        assert_eq!(reply.status(), status, "{request:.200?}");
-        assert_eq!(reply.json()["component"], "client", "{request:.200?}");
+        assert_eq!(reply.status(), status, "{request:.200}");
+        assert_eq!(reply.json()["component"], "client", "{request:.200}");
         assert_eq!(
             client.rest(),
             (String::new(), Ending::Closed),
-            "{request:.200?}"
+            "{request:.200}"
         );
     }
     gateway.get("/good").ok();
@@ -69,6 +69,7 @@ fn a_malformed_head_gets_400_and_a_close(io: Io) {
         "GET relative HTTP/1.1|Host: a||",
         "GET * HTTP/1.1|Host: a||",
         "GET /||",
+        "GET / HTTP/2.0|Host: a||",
         "G(T / HTTP/1.1|Host: a||",
         "\x16\x03\x01\x02\0\x01\0",
     ];
@@ -139,7 +140,6 @@ fn what_the_gateway_cannot_speak_is_refused_by_name(io: Io) {
         "client",
         "unsupported_transfer_coding",
     );
-    refusal("GET / HTTP/2.0|Host: a||").assert_failure(505, "client", "unsupported_http_version");
     refusal(&format!("CONNECT {server} HTTP/1.1|Host: {server}||")).assert_failure(
         501,
         "client",

@@ -85,20 +85,25 @@ fn edits_to_other_routes_leave_streams_and_processes_alone(io: Io) {
 }
 
 #[apply(both_drivers)]
-fn a_change_of_limits_keeps_the_process(io: Io) {
+fn a_change_of_limits_applies_at_once_and_keeps_the_process(io: Io) {
     let gateway = Gateway::with_process(io, "", "concurrency: 1");
     let mut held = gateway.send_get("/?until=answer");
-    let instance = gateway.sandbox.wait_for_events("request", 1)[0];
+    let first = gateway.sandbox.wait_for_events("request", 1)[0];
     let mut waiting = gateway.send_get("/");
     gateway.wait_for_metric("fngate_requests_queued", 1);
 
-    gateway.reload(&process_config(
-        "",
-        "concurrency: 2, idle: 1h, timeout: 2m, queue: 5",
-    ));
-    assert_eq!(Process::behind(waiting.reply()), instance);
+    let limits = "concurrency: 1, max: 2, idle: 1h, timeout: 2m, queue: 5";
+    gateway.reload(&process_config("", limits));
+    let second = Process::behind(waiting.reply());
     gateway.sandbox.open_gate("answer");
     held.reply().ok();
+
+    // Two calls at once need both processes.
+    let calls = [(); 2].map(|()| gateway.send_get("/?until=again"));
+    gateway.sandbox.wait_for_events("request /?until=again", 2);
+    gateway.sandbox.open_gate("again");
+    let used = calls.map(|mut call| Process::behind(call.reply()));
+    assert!(used.contains(&first) && used.contains(&second), "{used:?}");
 }
 
 fn replace_under_load(io: Io, keys: &str) {

@@ -130,7 +130,7 @@ impl Wire {
         match result {
             Ok(_) => (text, Ending::Closed),
             Err(error) if error.kind() == ErrorKind::ConnectionReset => (text, Ending::Reset),
-            Err(error) => panic!("the connection stayed open ({error}) after {text:.300?}"),
+            Err(error) => panic!("the connection stayed open ({error}) after {text:.300}"),
         }
     }
 
