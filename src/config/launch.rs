@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use schemars::{Schema, json_schema};
 
-use super::problem::{Problem, Problems, quoted};
+use super::problem::{NO_BREAK_SPACE, Problem, Problems, RETYPE_SPACE, quoted};
 use super::scalars::Scalar;
 use super::section::{Value, entries};
 use super::yaml::{Content, Entry, Node};
@@ -27,6 +27,10 @@ impl Value for Command {
             }
         };
         let problem = match words.iter().map(as_written).collect::<Option<Vec<_>>>() {
+            Some(words) if words.first().is_some_and(|word| starts_pasted(word)) => (
+                format!("the program's name in {key} runs into the next word"),
+                RETYPE_SPACE,
+            ),
             Some(words) if words.first().is_some_and(|word| !word.trim().is_empty()) => {
                 let words = shell.iter().chain(&words);
                 return Some(Self(words.map(|&word| word.to_owned()).collect()));
@@ -52,6 +56,10 @@ impl Value for Command {
             "items": {"type": ["string", "number", "boolean"]},
         })
     }
+}
+
+fn starts_pasted(line: &str) -> bool {
+    line.chars().find(|c| c.is_whitespace()) == Some(NO_BREAK_SPACE)
 }
 
 /// No problem here marks or quotes a value: it may be a secret.

@@ -7,6 +7,10 @@ const MAX_LISTED: usize = 100;
 /// Text of the user's that is longer is cut short in a message.
 const MAX_QUOTED_CHARS: usize = 80;
 
+/// It comes with text pasted from a web page, and neither YAML nor a shell takes it for a space.
+pub(super) const NO_BREAK_SPACE: char = '\u{A0}';
+pub(super) const RETYPE_SPACE: &str = "replace the no-break spaces (U+00A0) with ordinary ones";
+
 /// Byte offsets into the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Span {

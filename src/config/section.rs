@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use schemars::{Schema, json_schema};
 
-use super::problem::{Problem, Problems, Span, quoted, suggest};
+use super::problem::{NO_BREAK_SPACE, Problem, Problems, RETYPE_SPACE, Span, quoted, suggest};
 use super::yaml::{Content, Entry, assigned_name};
 
 /// What a key can hold.
@@ -88,7 +88,12 @@ pub(super) fn refuse_key(entry: &Entry, known: &[&str], problems: &mut Problems)
         return;
     }
     problems.add_with(|| {
-        let fix = suggest(&entry.key, known.iter().copied()).unwrap_or_else(|| {
+        let pasted = entry
+            .key
+            .contains(NO_BREAK_SPACE)
+            .then(|| RETYPE_SPACE.into());
+        let fix = pasted.or_else(|| suggest(&entry.key, known.iter().copied()));
+        let fix = fix.unwrap_or_else(|| {
             format!(
                 "check its indentation; the keys here are {}",
                 known.join(", ")

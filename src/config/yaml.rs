@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use serde_saphyr::granit_parser::{self as granit, ErrorKind, Event, ScalarStyle};
 
-use super::problem::{Problem, Span};
+use super::problem::{NO_BREAK_SPACE, Problem, RETYPE_SPACE, Span};
 
 const MAX_DEPTH: usize = 32;
 /// Bounds the work of reading a tree with its aliases written out.
@@ -134,6 +134,8 @@ impl<'a> Builder<'a> {
         let mut indent = self.text[line..].chars().take_while(|c| c.is_whitespace());
         let fix = match error.kind() {
             _ if indent.any(|c| c == '\t') => "indent with spaces, not tabs",
+            _ if self.text.contains(NO_BREAK_SPACE) => RETYPE_SPACE,
+            _ if self.text.trim_start().starts_with("```") => "remove the Markdown fence",
             ErrorKind::UnknownAnchor => {
                 "define the anchor with `&name` first, or quote text that starts with `*`"
             }

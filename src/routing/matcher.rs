@@ -128,7 +128,7 @@ impl Matcher {
         let mut tests = self.tests.iter();
         let (mut in_text, mut in_path) = (0, 0);
         for hole in &self.pattern.holes {
-            let Some(rest) = path[in_path..].strip_prefix(&text[in_text..hole.at]) else {
+            let Some(rest) = after(&text[in_text..hole.at], &path[in_path..]) else {
                 return false;
             };
             let Some(len) = hole_len(hole.reach, rest, &text[hole.at..]) else {
@@ -145,13 +145,21 @@ impl Matcher {
             (in_text, in_path) = (hole.at, start + len);
         }
         matches!(
-            (
-                path[in_path..].strip_prefix(&text[in_text..]),
-                self.pattern.tail
-            ),
+            (after(&text[in_text..], &path[in_path..]), self.pattern.tail),
             (Some([]), Tail::Nothing | Tail::Subtree)
                 | (Some([b'/', ..]), Tail::Subtree | Tail::Below)
         )
+    }
+}
+
+/// What follows `text` in `path`. The text of `/*` is empty and points nowhere, which makes
+/// `memcmp` slower than the whole lookup.
+#[inline]
+fn after<'p>(text: &[u8], path: &'p [u8]) -> Option<&'p [u8]> {
+    if text.is_empty() {
+        Some(path)
+    } else {
+        path.strip_prefix(text)
     }
 }
 

@@ -32,6 +32,7 @@ fn a_bad_function_is_explained_once() {
         ("", "neither `run` nor `upstream`"),
         ("run: a, upstream: 'a:1'", "both `run` and `upstream`"),
         ("run: ''", "names no program"),
+        ("run: python3\u{A0}a.py", "no-break"),
         ("run: []", "names no program"),
         ("run: [a, {b: c}]", "quote each word"),
         ("run: a, env: {A: b,c}", "quote a value that holds `,`"),
@@ -140,6 +141,9 @@ fn a_bad_file_is_explained_once() {
         ("functions: !include a", "tags"),
         ("x-a: &a [*a]", "its own anchor"),
         ("routes: {}\n---\nroutes: {}", "second YAML document"),
+        ("functions:\u{A0}\n a: b", "no-break"),
+        ("functions:\n\u{A0}a: b", "no-break"),
+        ("```yaml\nroutes: {}\n```", "Markdown"),
         ("<<: 1", "merges only maps"),
         ("trustedProxies: [lb.example]", "with no name or port"),
         (
