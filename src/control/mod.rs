@@ -13,6 +13,7 @@ mod files;
 mod fixed;
 mod gateway;
 mod incidents;
+pub mod kubernetes;
 mod lifecycle;
 mod listener;
 mod local;

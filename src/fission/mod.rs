@@ -1,8 +1,11 @@
 //! Fission's dialect: its objects lowered to the model, and its router's headers and errors.
 
+pub mod conditions;
 pub mod errors;
+pub mod exposure;
 pub mod forward;
 pub mod login;
+pub mod lowering;
 pub mod objects;
 pub mod own;
 pub mod path;

@@ -1,0 +1,3 @@
+//! Routes and functions from a Fission cluster, and what the router writes back to it.
+
+pub mod watch;
