@@ -1,9 +1,9 @@
 //! The one word that workers share for an instance with a `concurrency` limit.
 //!
-//! It holds the requests in flight and two flags. The count never passes the limit.
+//! It holds the requests in flight and two flags. No claim takes the count past the limit.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 /// Requests are queued, so free slots are kept for them.
 const WAITERS: u64 = 1 << 32;
@@ -15,7 +15,7 @@ const CLOSED: u64 = 1 << 33;
 #[repr(align(64))]
 pub struct Slots {
     word: AtomicU64,
-    limit: NonZeroU32,
+    limit: AtomicU32,
 }
 
 /// Who asks for a slot.
@@ -40,8 +40,13 @@ impl Slots {
     pub fn new(limit: NonZeroU32) -> Self {
         Self {
             word: AtomicU64::new(0),
-            limit,
+            limit: AtomicU32::new(limit.get()),
         }
+    }
+
+    /// Requests in flight keep their slots, even past a lower limit.
+    pub fn set_limit(&self, limit: NonZeroU32) {
+        self.limit.store(limit.get(), Ordering::Relaxed);
     }
 
     /// The requests in flight, if `claimant` could add one now.
@@ -58,6 +63,11 @@ impl Slots {
                 self.admits(word, claimant).then_some(word + 1)
             })
             .is_ok()
+    }
+
+    /// Takes a slot whatever the limit, for a request that someone else has admitted.
+    pub fn occupy(&self) {
+        self.word.fetch_add(1, Ordering::AcqRel);
     }
 
     pub fn release(&self) -> Released {
@@ -94,14 +104,13 @@ impl Slots {
             Claimant::Newcomer => CLOSED | WAITERS,
             Claimant::Waiter => CLOSED,
         };
-        word & barred == 0 && (word as u32) < self.limit.get()
+        word & barred == 0 && (word as u32) < self.limit.load(Ordering::Relaxed)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::sync::atomic::AtomicU32;
 
     fn slots(limit: u32) -> Slots {
         Slots::new(NonZeroU32::new(limit).unwrap())

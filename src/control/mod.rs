@@ -8,6 +8,7 @@
 mod admin;
 mod catalog;
 mod client;
+pub mod executor;
 mod extension;
 mod files;
 mod fixed;
