@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     net::{SocketAddr, TcpStream},
     os::fd::OwnedFd,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, Stdio},
     thread::sleep,
     time::{Duration, Instant},
@@ -23,6 +23,7 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const POLLS_PER_PATIENCE: u32 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kind {
@@ -32,6 +33,10 @@ pub enum Kind {
     FngateUnix,
     /// fngate on epoll
     FngateEpoll,
+    /// fngate on io_uring, as `fission-bundle`
+    FngateFission,
+    /// Upstream's `fission-bundle`
+    Fission,
     Nginx,
     Haproxy,
     /// The bare io_uring relay
@@ -42,7 +47,10 @@ pub enum Kind {
 
 impl Kind {
     pub fn is_fngate(self) -> bool {
-        matches!(self, Self::Fngate | Self::FngateUnix | Self::FngateEpoll)
+        matches!(
+            self,
+            Self::Fngate | Self::FngateUnix | Self::FngateEpoll | Self::FngateFission
+        )
     }
 }
 
@@ -105,7 +113,27 @@ impl Contender {
             folder: folder.path(),
             large_bodies,
         };
-        let mut command = self.command(configs, &site, admin)?;
+        let command = self.command(configs, &site, admin)?;
+        let mut running = self.spawn(command, listen, folder, cpu)?;
+        let ready = running.wait_until(PATIENCE, || {
+            if self.kind.is_fngate() {
+                net::get(admin, "/readyz").is_ok_and(|reply| reply.status == Some(200))
+            } else {
+                TcpStream::connect(listen).is_ok()
+            }
+        });
+        running.blame(ready)?;
+        Ok((running, listener))
+    }
+
+    /// Runs `command` in `folder` on `cpu`, and waits for nothing.
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        listen: SocketAddr,
+        folder: TempDir,
+        cpu: usize,
+    ) -> Result<Running> {
         let log = File::create(folder.path().join("log"))?;
         command
             .current_dir(&folder)
@@ -116,21 +144,12 @@ impl Contender {
         let child = command
             .spawn()
             .with_context(|| format!("cannot run {}", self.program.display()))?;
-        let mut running = Running {
+        Ok(Running {
             name: self.to_string(),
             child,
             listen,
             folder,
-        };
-        let ready = running.wait_until(|| {
-            if self.kind.is_fngate() {
-                net::get(admin, "/readyz").is_ok_and(|reply| reply.status == Some(200))
-            } else {
-                TcpStream::connect(listen).is_ok()
-            }
-        });
-        running.blame(ready)?;
-        Ok((running, listener))
+        })
     }
 
     fn command(&self, configs: Configs, site: &Site, admin: SocketAddr) -> Result<Command> {
@@ -154,6 +173,7 @@ impl Contender {
                 command.args(["--workers", "1", "--io", io]);
                 command.arg("--state").arg(site.folder.join("state"))
             }
+            Kind::FngateFission | Kind::Fission => bail!("{self} needs a cluster"),
             Kind::Nginx => {
                 // Or glibc returns each upload's buffer to the kernel, which doubles nginx's time.
                 if site.large_bodies {
@@ -193,16 +213,19 @@ impl Running {
 
     /// Resident bytes that no file backs: heap and stacks.
     pub fn memory(&self) -> Result<f64> {
-        let path = Path::new("/proc")
-            .join(self.pid().to_string())
-            .join("smaps_rollup");
-        let summary = fs::read_to_string(path)?;
-        let line = summary
-            .lines()
-            .find_map(|line| line.strip_prefix("Anonymous:"));
-        let kibibytes = line
-            .context("no Anonymous line in smaps_rollup")?
-            .trim_end_matches("kB");
+        self.bytes_in("smaps_rollup", "Anonymous")
+    }
+
+    /// One of the sizes in a file of the process's folder in `/proc`.
+    pub fn bytes_in(&self, file: &str, field: &str) -> Result<f64> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid()))?;
+        let kibibytes = (text.lines())
+            .find_map(|line| {
+                line.strip_prefix(field)?
+                    .strip_prefix(':')?
+                    .strip_suffix("kB")
+            })
+            .with_context(|| format!("no {field} line in {file}"))?;
         Ok(kibibytes.trim().parse::<f64>()? * 1024.0)
     }
 
@@ -216,14 +239,15 @@ impl Running {
         })
     }
 
-    fn wait_until(&mut self, ready: impl Fn() -> bool) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+    pub fn wait_until(&mut self, patience: Duration, ready: impl Fn() -> bool) -> Result<()> {
+        let deadline = Instant::now() + patience;
         while !ready() {
             if let Some(status) = self.child.try_wait()? {
                 bail!("ended at start-up with {status}");
             }
-            ensure!(Instant::now() < deadline, "not ready after {PATIENCE:?}");
-            sleep(POLL_INTERVAL);
+            ensure!(Instant::now() < deadline, "not ready after {patience:?}");
+            // Asking takes the contender's CPU, so a long start is asked less often.
+            sleep(patience / POLLS_PER_PATIENCE);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 pub mod chart;
 pub mod configs;
 pub mod contender;
+pub mod fission;
 pub mod framing;
 pub mod goal;
 pub mod load;

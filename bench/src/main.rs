@@ -32,6 +32,9 @@ struct Options {
     /// An fngate binary; repeat to compare builds. With none, only the peers run
     #[arg(long, value_name = "PATH")]
     fngate: Vec<PathBuf>,
+    /// Upstream's fission-bundle, as a peer in the Fission rows
+    #[arg(long, value_name = "PATH")]
+    fission: Option<PathBuf>,
     /// Run only these contenders
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<Kind>,
@@ -154,13 +157,17 @@ fn contenders(row: &Row, options: &Options) -> Result<Vec<Contender>> {
         if !options.only.is_empty() && !options.only.contains(&kind) {
             continue;
         }
-        if !kind.is_fngate() {
-            contenders.push(Contender::peer(kind)?);
-            continue;
-        }
-        for (build, path) in options.fngate.iter().enumerate() {
-            let program =
-                fs::canonicalize(path).with_context(|| format!("--fngate {}", path.display()))?;
+        let programs = match kind {
+            Kind::Fission => options.fission.as_slice(),
+            _ if kind.is_fngate() => &options.fngate,
+            _ => {
+                contenders.push(Contender::peer(kind)?);
+                continue;
+            }
+        };
+        for (build, path) in programs.iter().enumerate() {
+            let program = fs::canonicalize(path)
+                .with_context(|| format!("cannot find {}", path.display()))?;
             contenders.push(Contender {
                 kind,
                 program,

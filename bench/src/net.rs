@@ -98,7 +98,7 @@ pub fn get(address: SocketAddr, path: &str) -> Result<Message> {
     read_message(&mut stream)
 }
 
-pub fn read_message(stream: &mut TcpStream) -> Result<Message> {
+pub fn read_message(stream: &mut impl Read) -> Result<Message> {
     let mut framer = Framer::default();
     let mut buffer = [0; 4096];
     loop {

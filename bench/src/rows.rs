@@ -47,7 +47,7 @@ pub fn all() -> Vec<Row> {
             (FngateEpoll, Lead(1.1, &[Nginx])),
         ]
     };
-    vec![
+    let mut rows = vec![
         Row {
             name: "small-1",
             title: "128-byte replies, 1 connection",
@@ -127,5 +127,7 @@ pub fn all() -> Vec<Row> {
             workload: Box::new(ColdStart),
             goals: vec![(Fngate, AtMost(3.0))],
         },
-    ]
+    ];
+    rows.extend(crate::fission::rows());
+    rows
 }

@@ -24,6 +24,15 @@ pub fn confine(command: &mut Command, cpu: usize) {
     unsafe { command.pre_exec(prepare) };
 }
 
+/// Lets the calling thread, and all that it starts, run only when its CPU is otherwise idle.
+pub fn give_way() -> io::Result<()> {
+    // SAFETY: all zeros is a valid `sched_param`, and the pointer is to a live local.
+    match unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// User and kernel time of all the process's threads. Exact only while they sleep: the kernel
 /// brings a running thread's total up to date once a tick.
 pub fn cpu_time(pid: u32) -> io::Result<Duration> {

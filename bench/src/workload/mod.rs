@@ -4,7 +4,7 @@ pub mod cold_start;
 pub mod idle_memory;
 pub mod requests;
 
-use std::time::Duration;
+use std::{os::fd::OwnedFd, time::Duration};
 
 use anyhow::Result;
 
@@ -34,14 +34,14 @@ pub trait Workload {
 }
 
 /// A started contender between its own clients and its own function.
-struct Rig {
+pub struct Rig {
     // Dropped first, so that the proxy has no connection to drain.
     load: Load,
     proxy: Running,
 }
 
 impl Rig {
-    fn start(
+    pub fn start(
         contender: &Contender,
         configs: Configs,
         traffic: &Traffic,
@@ -49,6 +49,15 @@ impl Rig {
         plan: &Plan,
     ) -> Result<Self> {
         let (proxy, function) = contender.start(configs, traffic.is_large(), plan.cpu)?;
+        Self::around(proxy, function, traffic, clients)
+    }
+
+    pub fn around(
+        proxy: Running,
+        function: OwnedFd,
+        traffic: &Traffic,
+        clients: usize,
+    ) -> Result<Self> {
         let load = Load::new(
             Address::Tcp(proxy.listen),
             function,

@@ -29,17 +29,18 @@ pub struct Requests {
     pub traffic: Traffic,
     pub connections: usize,
     pub configs: Configs,
+    pub shortest_slice: Duration,
     /// Send at this share of nginx's highest rate and compare p99, instead of saturating each
     /// contender and comparing CPU time.
     pub share_of_nginx_rate: Option<f64>,
 }
 
 /// One contender's turn in one round.
-struct Slice {
+pub struct Slice {
     cpu_micros: f64,
     per_second: f64,
-    p50_micros: f64,
-    p99_micros: f64,
+    pub p50_micros: f64,
+    pub p99_micros: f64,
 }
 
 impl Requests {
@@ -48,22 +49,27 @@ impl Requests {
             traffic,
             connections,
             configs: Configs::default(),
+            shortest_slice: SLICE,
             share_of_nginx_rate: None,
         }
     }
 
     fn slice_length(&self) -> Duration {
-        SLICE.max(SLICE_PER_CONNECTION * self.connections as u32)
+        self.shortest_slice
+            .max(SLICE_PER_CONNECTION * self.connections as u32)
     }
 
-    fn warm_rig(&self, contender: &Contender, plan: &Plan) -> Result<Rig> {
-        let mut rig = Rig::start(
+    fn rig(&self, contender: &Contender, plan: &Plan) -> Result<Rig> {
+        Rig::start(
             contender,
             self.configs,
             &self.traffic,
             self.connections,
             plan,
-        )?;
+        )
+    }
+
+    fn warm(&self, mut rig: Rig) -> Result<Rig> {
         slice(
             &mut rig,
             Pace::Saturate,
@@ -72,11 +78,48 @@ impl Requests {
         Ok(rig)
     }
 
+    /// As [`Workload::measure`], for contenders that are started in another way.
+    pub fn measure_rigs(
+        &self,
+        contenders: &[Contender],
+        plan: &Plan,
+        start: impl Fn(&Contender) -> Result<Rig>,
+    ) -> Result<Vec<Series>> {
+        let pace = self.pace(plan)?;
+        if let (Some(duration), [contender]) = (plan.hold, contenders) {
+            let mut rig = self.warm(start(contender)?)?;
+            println!("{}", rig.proxy.pid());
+            return Ok(vec![
+                self.series(contender, &[slice(&mut rig, pace, duration)?]),
+            ]);
+        }
+        let mut slices: Vec<Vec<Slice>> = contenders.iter().map(|_| Vec::new()).collect();
+        let mut order: Vec<usize> = (0..contenders.len()).collect();
+        let mut rigs = Vec::new();
+        for round in 0..plan.rounds {
+            if round % plan.rounds.div_ceil(STARTS) == 0 {
+                rigs.clear();
+                for contender in contenders {
+                    rigs.push(self.warm(start(contender)?)?);
+                }
+            }
+            fastrand::shuffle(&mut order);
+            for &turn in &order {
+                slices[turn].push(slice(&mut rigs[turn], pace, self.slice_length())?);
+            }
+        }
+        Ok(contenders
+            .iter()
+            .zip(&slices)
+            .map(|(contender, slices)| self.series(contender, slices))
+            .collect())
+    }
+
     fn pace(&self, plan: &Plan) -> Result<Pace> {
         let Some(share) = self.share_of_nginx_rate else {
             return Ok(Pace::Saturate);
         };
-        let mut nginx = self.warm_rig(&Contender::peer(Kind::Nginx)?, plan)?;
+        let mut nginx = self.warm(self.rig(&Contender::peer(Kind::Nginx)?, plan)?)?;
         let rates = (0..CALIBRATION_ROUNDS)
             .map(|_| Ok(slice(&mut nginx, Pace::Saturate, self.slice_length())?.per_second));
         Ok(Pace::PerSecond(
@@ -121,38 +164,11 @@ impl Workload for Requests {
     }
 
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {
-        let pace = self.pace(plan)?;
-        if let (Some(duration), [contender]) = (plan.hold, contenders) {
-            let mut rig = self.warm_rig(contender, plan)?;
-            println!("{}", rig.proxy.pid());
-            return Ok(vec![
-                self.series(contender, &[slice(&mut rig, pace, duration)?]),
-            ]);
-        }
-        let mut slices: Vec<Vec<Slice>> = contenders.iter().map(|_| Vec::new()).collect();
-        let mut order: Vec<usize> = (0..contenders.len()).collect();
-        let mut rigs = Vec::new();
-        for round in 0..plan.rounds {
-            if round % plan.rounds.div_ceil(STARTS) == 0 {
-                rigs.clear();
-                for contender in contenders {
-                    rigs.push(self.warm_rig(contender, plan)?);
-                }
-            }
-            fastrand::shuffle(&mut order);
-            for &turn in &order {
-                slices[turn].push(slice(&mut rigs[turn], pace, self.slice_length())?);
-            }
-        }
-        Ok(contenders
-            .iter()
-            .zip(&slices)
-            .map(|(contender, slices)| self.series(contender, slices))
-            .collect())
+        self.measure_rigs(contenders, plan, |contender| self.rig(contender, plan))
     }
 }
 
-fn slice(rig: &mut Rig, pace: Pace, length: Duration) -> Result<Slice> {
+pub fn slice(rig: &mut Rig, pace: Pace, length: Duration) -> Result<Slice> {
     let Rig { load, proxy } = rig;
     let cpu_before = proxy.cpu_time()?;
     let start = Instant::now();
