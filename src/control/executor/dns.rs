@@ -1,5 +1,5 @@
 //! Names, resolved by the system on blocking threads. Callers share each look-up, and nobody waits
-//! for a name that has resolved before.
+//! for a name whose last answer works.
 
 use std::collections::HashMap;
 use std::io;
@@ -55,7 +55,7 @@ impl Resolver {
     }
 
     /// Connecting has failed, to this address if it is known. The name's other addresses now come
-    /// first, and its next use looks it up again.
+    /// first, and its next use waits for a new look-up.
     pub fn doubt(&self, host: &str, address: Option<IpAddr>) {
         _ = self.0.send(Request::Doubt(host.to_owned(), address));
     }
@@ -116,23 +116,20 @@ impl Record {
     fn answer_or_begin(&mut self, reply: oneshot::Sender<Answer>) -> bool {
         let was_idle = self.waiting.is_none();
         match &self.known {
-            Some((addresses, found)) => {
+            Some((addresses, found)) if !self.is_doubted => {
                 _ = reply.send(Ok(addresses.clone()));
-                if !self.is_doubted && found.elapsed() < FRESH_FOR {
+                if found.elapsed() < FRESH_FOR {
                     return false;
                 }
                 self.waiting.get_or_insert_default();
             }
-            None => self.waiting.get_or_insert_default().push(reply),
+            _ => self.waiting.get_or_insert_default().push(reply),
         }
         was_idle
     }
 
     fn learn(&mut self, answer: Answer) {
-        for reply in self.waiting.take().into_iter().flatten() {
-            _ = reply.send(answer.clone());
-        }
-        if let Ok(mut addresses) = answer {
+        if let Ok(mut addresses) = answer.clone() {
             // The same addresses keep the order that failures have given them.
             if let Some((old, _)) = self.known.take()
                 && old.len() == addresses.len()
@@ -140,7 +137,12 @@ impl Record {
             {
                 addresses = old;
             }
-            (self.known, self.is_doubted) = (Some((addresses, Instant::now())), false);
+            self.known = Some((addresses, Instant::now()));
+        }
+        self.is_doubted = false;
+        let answer = (self.known.as_ref()).map_or(answer, |(addresses, _)| Ok(addresses.clone()));
+        for reply in self.waiting.take().into_iter().flatten() {
+            _ = reply.send(answer.clone());
         }
     }
 
@@ -181,24 +183,17 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_is_not_remembered_and_does_not_replace_an_answer() {
-        let (began, mut look_ups) = mpsc::unbounded_channel();
         let count = AtomicU8::new(0);
-        let resolver = Resolver::start(move |_| {
-            began.send(()).unwrap();
-            match count.fetch_add(1, Ordering::SeqCst) {
-                1 => Ok(vec![ip(1), ip(2)]),
-                _ => Err(io::Error::other("no server")),
-            }
+        let resolver = Resolver::start(move |_| match count.fetch_add(1, Ordering::SeqCst) {
+            1 => Ok(vec![ip(1), ip(2)]),
+            3 => Ok(vec![ip(3)]),
+            _ => Err(io::Error::other("no server")),
         });
         let failure = resolver.resolve("service").await.unwrap_err();
         assert_eq!(failure, "cannot resolve service: no server");
-        assert_eq!(resolver.resolve("service").await.unwrap()[0], ip(1));
-        resolver.doubt("service", Some(ip(1)));
-        // The fourth look-up begins only after the third has failed.
-        let mut begun = 0;
-        while begun < 4 {
-            assert_eq!(resolver.resolve("service").await.unwrap()[0], ip(2));
-            begun += usize::from(look_ups.try_recv().is_ok());
+        for last in [1, 2, 3] {
+            assert_eq!(resolver.resolve("service").await.unwrap()[0], ip(last));
+            resolver.doubt("service", Some(ip(last)));
         }
     }
 }
