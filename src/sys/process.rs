@@ -49,6 +49,10 @@ pub struct Program<'a> {
 /// Blocks the calling thread until the program is loaded. The child takes that thread's CPU
 /// affinity. It must be reaped even if this fails.
 pub fn spawn(program: &Program) -> io::Result<(Pid, OwnedFd)> {
+    super::huge_pages::allowed_during(|| clone_and_execute(program))
+}
+
+fn clone_and_execute(program: &Program) -> io::Result<(Pid, OwnedFd)> {
     let mut handoff = Handoff {
         program,
         arguments: pointers(program.arguments),

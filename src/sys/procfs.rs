@@ -1,8 +1,8 @@
 //! What `/proc` tells about processes. A process that has gone, or may not be read, yields nothing.
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
@@ -80,12 +80,12 @@ pub fn listening_addresses(pid: Pid) -> Vec<SocketAddr> {
     let open: HashSet<_> = descriptors
         .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
         .collect();
-    let tables = ["tcp", "tcp6"]
-        .map(|table| fs::read_to_string(format!("/proc/{pid}/net/{table}")).unwrap_or_default());
-    let listeners = tables
-        .iter()
-        .flat_map(|it| it.lines())
-        .filter_map(parse_listener);
+    let listeners = ["tcp", "tcp6"].into_iter().flat_map(|table| {
+        let table = File::open(format!("/proc/{pid}/net/{table}")).into_iter();
+        let rows = table.flat_map(|file| BufReader::new(file).lines().skip(1));
+        // Listeners come first, and the rest can take seconds to read on a busy machine.
+        rows.map_while(|row| parse_listener(&row.ok()?))
+    });
     listeners
         .filter(|(_, inode)| open.contains(Path::new(&format!("socket:[{inode}]"))))
         .map(|(address, _)| address)
@@ -93,7 +93,7 @@ pub fn listening_addresses(pid: Pid) -> Vec<SocketAddr> {
 }
 
 /// The address and the inode, from a row of `/proc/net/tcp` in the listening state.
-fn parse_listener(row: &str) -> Option<(SocketAddr, &str)> {
+fn parse_listener(row: &str) -> Option<(SocketAddr, u64)> {
     let columns: Vec<_> = row.split_whitespace().collect();
     let [_, local, _, "0A", _, _, _, _, _, inode, ..] = columns[..] else {
         return None;
@@ -108,7 +108,10 @@ fn parse_listener(row: &str) -> Option<(SocketAddr, &str)> {
         Ok(v4) => IpAddr::from(v4),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(octets).ok()?),
     };
-    Some(((host, u16::from_str_radix(port, 16).ok()?).into(), inode))
+    Some((
+        (host, u16::from_str_radix(port, 16).ok()?).into(),
+        inode.parse().ok()?,
+    ))
 }
 
 fn numbered_entries(folder: &str) -> impl Iterator<Item = Pid> + use<> {
