@@ -24,5 +24,6 @@ mod routes;
 mod starts;
 mod stops;
 mod streams;
+mod swaps;
 mod tunnels;
 mod upstreams;

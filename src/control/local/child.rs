@@ -187,7 +187,7 @@ impl Child {
         self.refresh_family().await;
         if self.record.launch.stop.is_some() {
             if let Err(error) = self.run_stop_command(deadline).await {
-                warn!(%function, log = ?self.output.path(), "the `stop` command failed: {error}");
+                warn!(%function, log = %self.output.path().display(), "the `stop` command failed: {error}");
             }
             self.refresh_family().await;
         }

@@ -123,7 +123,7 @@ impl Life {
             pid = child.pid().map(|pid| pid.as_raw_pid()),
             address = %child.record.address,
             took = %format_args!("{took:.1?}"),
-            log = ?child.output.path(),
+            log = %child.output.path().display(),
             "instance ready"
         );
         let cause = self.await_breakdown(child).await?;

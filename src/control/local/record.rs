@@ -115,7 +115,7 @@ pub fn read_leftovers(folder: &Path) -> io::Result<Vec<Leftover>> {
         match parsed.map_err(|why| io::Error::other(format!("{} {why}", path.display())))? {
             Some(leftover) => leftovers.push(leftover),
             None => {
-                tracing::warn!(file = ?path, "removing an incomplete instance record");
+                tracing::warn!(file = %path.display(), "removing an incomplete instance record");
                 fs::remove_file(&path)?;
             }
         }
