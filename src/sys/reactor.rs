@@ -3,9 +3,10 @@
 //! Receives go through the driver, which batches them under io_uring. Sends are direct system
 //! calls: they almost never block, and a ring would only add a completion to wait for.
 
+use std::cell::RefCell;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -67,70 +68,89 @@ pub async fn sleep(span: Duration) {
 }
 
 /// A non-blocking socket of any family, known to this thread's reactor.
-// monoio's `UnixStream` is a bare descriptor, so it serves for TCP and for listeners too.
 #[derive(Clone)]
-pub struct Socket(Rc<UnixStream>);
+pub struct Socket {
+    /// monoio's `UnixStream` is a bare descriptor, so it serves for TCP and for listeners too.
+    stream: Rc<UnixStream>,
+    descriptor: RawFd,
+}
 
 impl Socket {
     pub fn new(descriptor: impl Into<OwnedFd>) -> io::Result<Self> {
-        UnixStream::from_std(descriptor.into().into()).map(|stream| Self(Rc::new(stream)))
+        let stream = UnixStream::from_std(descriptor.into().into())?;
+        Ok(Self {
+            descriptor: stream.as_raw_fd(),
+            stream: Rc::new(stream),
+        })
     }
 
     /// An error counts as readiness: the next system call reports it.
     pub async fn readable(&self) {
-        let _ = self.0.readable(false).await;
+        let _ = self.stream.readable(false).await;
     }
 
     pub async fn writable(&self) {
-        let _ = self.0.writable(false).await;
-    }
-
-    async fn receive(self, buffer: Vec<u8>, cancel: CancelHandle) -> Received {
-        // SAFETY: monoio 0.2.4's `UnixStream` is one `Rc`, which `cancelable_read` only clones. The
-        // copy is never dropped, and `self` keeps the original alive for as long as it is used.
-        let mut stream = ManuallyDrop::new(unsafe { std::ptr::read(&*self.0) });
-        stream.cancelable_read(buffer, cancel).await
+        let _ = self.stream.writable(false).await;
     }
 }
 
 impl AsFd for Socket {
     #[inline]
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the stream owns the descriptor and outlives the borrow.
-        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
+        // SAFETY: `stream` owns the descriptor and outlives the borrow.
+        unsafe { BorrowedFd::borrow_raw(self.descriptor) }
     }
 }
 
 /// The number of bytes, and the buffer that holds them.
 pub type Received = (io::Result<usize>, Vec<u8>);
 
-/// A socket's receive. It can stay pending from one exchange to the next, and restarts in place.
-pub struct Receiver {
-    operation: Operation<(Socket, Vec<u8>, CancelHandle), Received>,
-    canceller: Option<Canceller>,
-}
+/// Receives that are cancelled together. One group for many stays in the cache; one each would not.
+#[derive(Default)]
+pub struct ReceiveGroup(RefCell<Canceller>);
 
-impl Default for Receiver {
-    fn default() -> Self {
-        let operation =
-            Operation::new(|(socket, buffer, cancel)| Socket::receive(socket, buffer, cancel));
-        Self {
-            operation,
-            canceller: None,
-        }
+impl ReceiveGroup {
+    /// Asks for their buffers back. Keep polling: a receive may have got bytes already.
+    pub fn cancel(&self) {
+        self.0.replace(self.0.take().cancel());
     }
 }
 
+/// A socket's receive. It can stay pending from one exchange to the next, and restarts in place.
+pub struct Receiver {
+    /// Holds a copy of the socket's stream, so it comes first and is dropped first.
+    operation: Operation<(Vec<u8>, CancelHandle), Received>,
+    socket: Socket,
+}
+
 impl Receiver {
+    pub fn new(socket: Socket) -> Self {
+        // Receiving takes `&mut`, while a wait for writability borrows the same stream.
+        // SAFETY: monoio 0.2.4's `UnixStream` is one `Rc`, which `cancelable_read` only clones. No
+        // copy is ever dropped, and `socket` keeps the original alive for longer than `operation`.
+        let copy = |stream: &UnixStream| ManuallyDrop::new(unsafe { std::ptr::read(stream) });
+        let stream = copy(&socket.stream);
+        let operation = Operation::new(move |(buffer, cancel)| {
+            let mut stream = copy(&stream);
+            async move { stream.cancelable_read(buffer, cancel).await }
+        });
+        Self { operation, socket }
+    }
+
+    #[inline]
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    #[inline]
     pub fn is_pending(&self) -> bool {
         self.operation.pending
     }
 
     /// Receives over whatever `buffer` holds, up to its capacity.
     #[inline]
-    pub fn start(&mut self, socket: &Socket, buffer: Vec<u8>) {
-        let cancel = self.canceller.get_or_insert_default().handle();
-        self.operation.start((socket.clone(), buffer, cancel));
+    pub fn start(&mut self, buffer: Vec<u8>, group: &ReceiveGroup) {
+        self.operation.start((buffer, group.0.borrow().handle()));
     }
 
     /// `None` if the receive was cancelled before anything came.
@@ -139,11 +159,6 @@ impl Receiver {
         let (result, buffer) = ready!(self.operation.poll(cx));
         let cancelled = matches!(&result, Err(e) if e.raw_os_error() == Some(libc::ECANCELED));
         Poll::Ready((!cancelled).then_some((result, buffer)))
-    }
-
-    /// Asks for the buffer back. Keep polling: the receive may have got bytes already.
-    pub fn cancel(&mut self) {
-        self.canceller.take().map(Canceller::cancel);
     }
 }
 
@@ -184,23 +199,32 @@ impl Readiness {
 
 /// The future of an async function, in a box that serves every call of it.
 struct Operation<A, T> {
-    slot: Box<dyn Slot<A, T>>,
+    slot: Pin<Box<dyn Restart<A, T>>>,
     pending: bool,
 }
 
-trait Slot<A, T> {
-    fn start(&mut self, argument: A);
-    fn poll(&mut self, cx: &mut Context) -> Poll<T>;
+trait Restart<A, T> {
+    fn start(self: Pin<&mut Self>, argument: A);
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<T>;
 }
 
-impl<A, F: Future, M: Fn(A) -> F> Slot<A, F::Output> for (M, Pin<Box<Option<F>>>) {
-    fn start(&mut self, argument: A) {
-        self.1.set(Some(self.0(argument)));
+pin_project_lite::pin_project! {
+    struct Slot<M, F> {
+        make: M,
+        #[pin]
+        future: Option<F>,
+    }
+}
+
+impl<A, F: Future, M: Fn(A) -> F> Restart<A, F::Output> for Slot<M, F> {
+    fn start(self: Pin<&mut Self>, argument: A) {
+        let mut slot = self.project();
+        slot.future.set(Some((slot.make)(argument)));
     }
 
-    fn poll(&mut self, cx: &mut Context) -> Poll<F::Output> {
-        self.1
-            .as_mut()
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<F::Output> {
+        self.project()
+            .future
             .as_pin_mut()
             .map_or(Poll::Pending, |future| future.poll(cx))
     }
@@ -209,7 +233,7 @@ impl<A, F: Future, M: Fn(A) -> F> Slot<A, F::Output> for (M, Pin<Box<Option<F>>>
 impl<A, T> Operation<A, T> {
     fn new<F: Future<Output = T> + 'static>(make: impl Fn(A) -> F + 'static) -> Self {
         Self {
-            slot: Box::new((make, Box::pin(None))),
+            slot: Box::pin(Slot { make, future: None }),
             pending: false,
         }
     }
@@ -217,14 +241,14 @@ impl<A, T> Operation<A, T> {
     #[inline]
     fn start(&mut self, argument: A) {
         debug_assert!(!self.pending);
-        self.slot.start(argument);
+        self.slot.as_mut().start(argument);
         self.pending = true;
     }
 
     #[inline]
     fn poll(&mut self, cx: &mut Context) -> Poll<T> {
         debug_assert!(self.pending);
-        let output = ready!(self.slot.poll(cx));
+        let output = ready!(self.slot.as_mut().poll(cx));
         self.pending = false;
         Poll::Ready(output)
     }

@@ -11,6 +11,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown, sockopt};
+use smallvec::SmallVec;
 
 use super::alarms::Alarm;
 use super::front::{Detour, Plan};
@@ -39,7 +40,7 @@ pub struct Client<'a> {
     pub alarm: &'a Alarm,
     pub wire: Wire,
     pub peer: Peer,
-    pub peer_text: Vec<u8>,
+    pub peer_text: SmallVec<[u8; 16]>,
     pub to_client: Outgoing,
     pub to_function: Outgoing,
     pub request: Request,
@@ -169,6 +170,9 @@ async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: Peer, idle: &mut I
             Box::pin(client.close(client_is_leaving && all_read)).await;
             return false;
         }
+        // In this order the next receive, which no cache can help, takes the colder buffer.
+        client.to_client.reset();
+        client.to_function.reset();
         *idle = Idle {
             since: client.worker.now(),
             is_new: false,
@@ -178,7 +182,7 @@ async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: Peer, idle: &mut I
 
 impl<'a> Client<'a> {
     fn new(alarm: &'a Alarm, socket: Socket, peer: Peer) -> Self {
-        let mut peer_text = Vec::with_capacity(16);
+        let mut peer_text = SmallVec::new();
         let _ = write!(peer_text, "{}", peer.address);
         Self {
             worker: alarm.worker,
@@ -186,8 +190,8 @@ impl<'a> Client<'a> {
             wire: Wire::new(alarm.worker, socket),
             peer,
             peer_text,
-            to_client: Outgoing::default(),
-            to_function: Outgoing::default(),
+            to_client: Outgoing::new(alarm.worker),
+            to_function: Outgoing::new(alarm.worker),
             request: Request::default(),
             gathered: None,
             resets_on_close: false,
@@ -261,10 +265,7 @@ impl<'a> Client<'a> {
     pub fn flush(&mut self, patience: Duration, closing: bool) -> impl Future<Output = bool> {
         let began = self.worker.now();
         poll_fn(move |cx| {
-            if let Poll::Ready(sent) =
-                self.to_client
-                    .poll_flush(cx, self.worker, &mut self.wire, closing)
-            {
+            if let Poll::Ready(sent) = self.to_client.poll_flush(cx, &mut self.wire, closing) {
                 return Poll::Ready(sent.is_ok());
             }
             self.poll_until(began.max(self.wire.moved_at) + patience)
@@ -276,9 +277,9 @@ impl<'a> Client<'a> {
     /// can destroy the reply, so a client that may still be sending is heard out first.
     async fn close(&mut self, client_is_done: bool) {
         if self.resets_on_close {
-            let _ = sockopt::set_socket_linger(&self.wire.socket, None);
+            let _ = sockopt::set_socket_linger(self.wire.socket(), None);
         }
-        if client_is_done || shutdown(&self.wire.socket, Shutdown::Write).is_err() {
+        if client_is_done || shutdown(self.wire.socket(), Shutdown::Write).is_err() {
             return;
         }
         let limit = self.worker.now() + LINGER_TOTAL;

@@ -16,8 +16,6 @@ use crate::routing::{self, Lookup};
 
 /// The Fission router takes longer heads.
 const MAX_ROUTER_HEAD_BYTES: usize = 1024 * 1024;
-/// Room for a usual head and a small body, so that a new connection allocates once.
-const FIRST_BUFFER_BYTES: usize = 640;
 
 /// With a call, the request as far as it has come waits in `to_function`.
 pub type Plan = Result<Call, Detour>;
@@ -81,9 +79,7 @@ impl Client<'_> {
             worker.now()
         };
         self.request.begin(arrived, head.method, head.path);
-        self.to_client.reset().reserve(FIRST_BUFFER_BYTES);
-        let out = self.to_function.reset();
-        out.reserve(FIRST_BUFFER_BYTES);
+        let out = self.to_function.buffer();
         let trusted = worker.settings.borrow().trusts(self.peer.address);
         let mut planning = Planning {
             worker,
@@ -109,6 +105,7 @@ impl Client<'_> {
                 Ok(taken) => self.wire.consume(taken),
                 Err(failure) => plan = Err(failure.into()),
             }
+            self.wire.release_buffer();
         }
         Some((exchange, plan))
     }
@@ -117,7 +114,6 @@ impl Client<'_> {
     pub fn plan_refusal(&mut self, failure: Failure) -> (Exchange, Plan) {
         self.request.begin(self.worker.now(), "", "");
         self.request.identify(self.worker, None);
-        self.to_client.reset();
         (Exchange::unparsed(), Err(failure.into()))
     }
 }

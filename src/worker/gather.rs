@@ -84,7 +84,7 @@ impl Client<'_> {
             .is_some_and(|charge| charge.bytes > KEPT_BUFFER_BYTES)
         {
             self.wire.rest();
-            self.to_function = Outgoing::default();
+            self.to_function = Outgoing::new(self.worker);
         }
     }
 
@@ -98,6 +98,7 @@ impl Client<'_> {
         let most = gathering.limit + FRAMING_BYTES;
         let budget = most.max(TOTAL_BUDGET_BYTES / worker.workers.mailboxes().len());
         let mut charge = Charge { worker, bytes: 0 };
+        self.to_function.reset();
         exchange.grant_continue(self.to_client.buffer());
         if !self.flush(CLIENT_PATIENCE, false).await {
             return Err(Failure::ClientLeft);
@@ -112,7 +113,8 @@ impl Client<'_> {
                 charge.bytes = input.len();
                 let read = gathering
                     .body
-                    .relay(&input[gathering.read..], self.to_function.reset());
+                    .relay(&input[gathering.read..], self.to_function.buffer());
+                self.to_function.reset();
                 gathering.read += read.map_err(|_| Failure::BadRequestBody)?;
                 if gathering.body.is_done() {
                     return Poll::Ready(Ok(()));

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::{Phase, Worker, accept, connection};
 use crate::link::{MailboxFull, Order, PeerOrder, Reply, WorkerStats};
 use crate::model::{Failure, Listener};
-use crate::sys::reactor::{self, Receiver, Socket};
+use crate::sys::reactor::{self, ReceiveGroup, Receiver, Socket};
 
 const DRAIN_CHECK_GAP: Duration = Duration::from_millis(5);
 
@@ -55,8 +55,8 @@ impl Worker {
 }
 
 pub async fn read(worker: &'static Worker, bell: Socket, orders: mpsc::Receiver<Order>) {
-    let mut receiver = Receiver::default();
-    receiver.start(&bell, Vec::with_capacity(64));
+    let (mut receiver, uncancelled) = (Receiver::new(bell), ReceiveGroup::default());
+    receiver.start(Vec::with_capacity(64), &uncancelled);
     poll_fn(|cx| {
         worker.read_clock();
         let mut has_rung = false;
@@ -64,7 +64,7 @@ pub async fn read(worker: &'static Worker, bell: Socket, orders: mpsc::Receiver<
             let Some((Ok(1..), buffer)) = received else {
                 return Poll::Ready(());
             };
-            receiver.start(&bell, buffer);
+            receiver.start(buffer, &uncancelled);
             has_rung = true;
         }
         if has_rung {

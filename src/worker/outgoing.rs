@@ -1,19 +1,19 @@
 //! The bytes that wait to be sent in one direction: first those in memory, then those in a pipe.
 
-use std::io;
 use std::task::{Context, Poll, ready};
+use std::{io, mem};
 
 use rustix::net::{SendFlags, send};
 use rustix::pipe::{SpliceFlags, splice};
 
 use super::Worker;
-use super::spares::Pipe;
+use super::spares::{BUFFER_BYTES, Pipe};
 use super::wire::Wire;
 
 const SPLICE: SpliceFlags = SpliceFlags::NONBLOCK.union(SpliceFlags::MOVE);
 
-#[derive(Default)]
 pub struct Outgoing {
+    worker: &'static Worker,
     bytes: Vec<u8>,
     sent: usize,
     /// The pipe, and how many bytes it holds.
@@ -23,12 +23,24 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    /// Starts a new message. All of the last must have been sent or be unwanted.
+    pub fn new(worker: &'static Worker) -> Self {
+        Self {
+            worker,
+            bytes: Vec::new(),
+            sent: 0,
+            piped: None,
+            has_forgotten: false,
+        }
+    }
+
+    /// Ends the message, sent or not. A buffer that has had to grow is kept for the next.
     #[inline]
-    pub fn reset(&mut self) -> &mut Vec<u8> {
+    pub fn reset(&mut self) {
         self.bytes.clear();
+        if self.bytes.capacity() == BUFFER_BYTES {
+            self.worker.spares.return_buffer(mem::take(&mut self.bytes));
+        }
         (self.sent, self.piped, self.has_forgotten) = (0, None, false);
-        &mut self.bytes
     }
 
     /// Where to append. Nothing may be in the pipe, because it would be overtaken.
@@ -37,6 +49,9 @@ impl Outgoing {
         debug_assert!(self.piped.is_none());
         if self.sent > 0 && self.sent == self.bytes.len() {
             self.discard();
+        }
+        if self.bytes.capacity() == 0 {
+            self.bytes = self.worker.spares.take_buffer();
         }
         &mut self.bytes
     }
@@ -80,7 +95,6 @@ impl Outgoing {
     pub fn poll_splice_from(
         &mut self,
         cx: &mut Context,
-        worker: &Worker,
         source: &mut Wire,
         (pipe, most): (Pipe, u64),
     ) -> Poll<io::Result<usize>> {
@@ -90,7 +104,7 @@ impl Outgoing {
         });
         match moved {
             Poll::Ready(Ok(count @ 1..)) => self.piped = Some((pipe, count)),
-            _ => worker.spares.return_pipe(worker, pipe),
+            _ => self.worker.spares.return_pipe(self.worker, pipe),
         }
         moved
     }
@@ -100,7 +114,6 @@ impl Outgoing {
     pub fn poll_flush(
         &mut self,
         cx: &mut Context,
-        worker: &Worker,
         sink: &mut Wire,
         closing: bool,
     ) -> Poll<io::Result<()>> {
@@ -115,7 +128,7 @@ impl Outgoing {
             *count -= ready!(sink.poll_write_with(cx, drain))?;
             self.has_forgotten = true;
             if let Some((pipe, _)) = self.piped.take_if(|(_, count)| *count == 0) {
-                worker.spares.return_pipe(worker, pipe);
+                self.worker.spares.return_pipe(self.worker, pipe);
             }
         }
         Poll::Ready(Ok(()))

@@ -85,7 +85,7 @@ impl Pump<'_> {
                     continue;
                 }
             }
-            ready!(self.poll_flush(cx, worker))?;
+            ready!(self.poll_flush(cx))?;
             match spliced {
                 Some(Poll::Pending) => return Poll::Pending,
                 Some(Poll::Ready(_)) => {}
@@ -123,7 +123,7 @@ impl Pump<'_> {
         let load = (worker.spares.take_pipe()?, body.opaque_len());
         Some(
             self.outgoing
-                .poll_splice_from(cx, worker, self.source, load)
+                .poll_splice_from(cx, self.source, load)
                 .map(|moved| {
                     moved
                         .ok()
@@ -135,13 +135,13 @@ impl Pump<'_> {
     }
 
     #[inline]
-    fn poll_flush(&mut self, cx: &mut Context, worker: &Worker) -> Poll<Result<(), Broken>> {
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Broken>> {
         let Some(sink) = &mut self.sink else {
             self.outgoing.discard();
             return Poll::Ready(Ok(()));
         };
         self.outgoing
-            .poll_flush(cx, worker, sink, false)
+            .poll_flush(cx, sink, false)
             .map_err(|_| Broken::Sink)
     }
 }
@@ -191,7 +191,7 @@ impl Client<'_> {
             if let (None, Some(status)) = (call.replied, exchange.status()) {
                 self.note_reply(call, status);
                 if exchange.is_tunnel() {
-                    keep_alive(&self.wire.socket, TUNNEL_KEEPALIVE);
+                    keep_alive(self.wire.socket(), TUNNEL_KEEPALIVE);
                     progress.request_sent = false;
                     self.pump_request(cx, exchange, upstream, &mut progress)?;
                 }
@@ -199,7 +199,7 @@ impl Client<'_> {
             if exchange.ends_by_close() && !self.resets_on_close {
                 // Only a reset can tell this client that its reply was cut, even by a crash.
                 self.resets_on_close = true;
-                let _ = sockopt::set_socket_linger(&self.wire.socket, Some(Duration::ZERO));
+                let _ = sockopt::set_socket_linger(self.wire.socket(), Some(Duration::ZERO));
             }
             if reply?.is_ready() && (progress.request_sent || exchange.abandons_request()) {
                 return Poll::Ready(Ok(()));
@@ -224,7 +224,7 @@ impl Client<'_> {
                 sink: (!progress.function_is_deaf).then_some(&mut *upstream),
             };
             let sent = match pump.poll(cx, self.worker, exchange, &self.request) {
-                Poll::Ready(Ok(())) => pump.poll_flush(cx, self.worker),
+                Poll::Ready(Ok(())) => pump.poll_flush(cx),
                 other => other,
             };
             match sent {
@@ -232,7 +232,7 @@ impl Client<'_> {
                 Poll::Ready(Ok(())) => {
                     progress.request_sent = true;
                     if exchange.is_tunnel() {
-                        let _ = shutdown(&upstream.socket, Shutdown::Write);
+                        let _ = shutdown(upstream.socket(), Shutdown::Write);
                     }
                 }
                 Poll::Ready(Err(Broken::Source(failure))) => return Err(failure),
@@ -269,9 +269,9 @@ impl Client<'_> {
         // While the client is still sending, the end of the reply cannot wait for the caller.
         let is_early = !progress.request_sent || exchange.is_tunnel();
         if read.is_ready() && is_early && !progress.reply_sent {
-            progress.reply_sent = pump.poll_flush(cx, self.worker).map_err(blame)?.is_ready();
+            progress.reply_sent = pump.poll_flush(cx).map_err(blame)?.is_ready();
             if progress.reply_sent && exchange.is_tunnel() {
-                let _ = shutdown(&self.wire.socket, Shutdown::Write);
+                let _ = shutdown(self.wire.socket(), Shutdown::Write);
             }
         }
         Ok(read)
@@ -352,7 +352,7 @@ impl Client<'_> {
                 Poll::Pending => return Ok(Tick::NEVER),
             }
         }
-        let mut socket = [PollFd::new(&self.wire.socket, PollFlags::RDHUP)];
+        let mut socket = [PollFd::new(self.wire.socket(), PollFlags::RDHUP)];
         match poll(&mut socket, Some(&Timespec::default())) {
             Ok(1..) => Err(Failure::ClientLeft),
             _ => Ok(now + HANG_UP_CHECK_GAP),

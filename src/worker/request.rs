@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use smallvec::SmallVec;
+
 use super::call::Call;
 use super::router::RouterRequest;
 use super::{Phase, Worker};
@@ -19,9 +21,9 @@ const MAX_LOGGED_PATH_BYTES: usize = 256;
 #[derive(Default)]
 pub struct Request {
     pub arrived: Tick,
-    id: Vec<u8>,
+    id: SmallVec<[u8; 40]>,
     /// The method and the path, for the log.
-    line: Vec<u8>,
+    line: SmallVec<[u8; 48]>,
     pub span: Span,
     pub cors: Grant,
     /// The value of `Allow`, for a request with the wrong method.
@@ -81,8 +83,8 @@ impl Request {
         self.cors.clear();
         self.router = None;
         self.line.clear();
-        self.line.reserve(64);
-        self.line.extend(method.bytes().take(32));
+        self.line
+            .extend_from_slice(&method.as_bytes()[..method.len().min(32)]);
         self.line.push(b' ');
         self.line
             .extend_from_slice(&path.as_bytes()[..path.len().min(MAX_LOGGED_PATH_BYTES)]);

@@ -1,4 +1,4 @@
-//! What a worker keeps for reuse, and lets go when it stays unused: connections, pipes, memory.
+//! What a worker keeps for reuse, and lets go when it stays unused: connections, pipes, buffers.
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
@@ -11,7 +11,15 @@ use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use super::Worker;
 use super::pool::Pool;
 use crate::model::{Address, Tick};
+use crate::sys::reactor::ReceiveGroup;
 
+/// No power of two, because the first lines of such buffers would all compete for the same cache sets.
+pub const BUFFER_BYTES: usize = 2560;
+const MAX_SPARE_BUFFERS: usize = 32;
+/// Receives that begin within this span are cancelled together. The groups come round again only
+/// after longer than it takes a connection to go quiet, so a busy one is left alone.
+const RECEIVE_GROUP_MICROS: u64 = 1 << 17;
+const RECEIVE_GROUPS: usize = 16;
 const PIPE_BYTES: usize = 1024 * 1024;
 const MAX_SPARE_PIPES: usize = 64;
 const PIPE_IDLE: Duration = Duration::from_secs(1);
@@ -29,12 +37,38 @@ pub struct Spares {
     /// The pools that may hold connections.
     watched: RefCell<Vec<Rc<Pool>>>,
     by_address: RefCell<HashMap<Address, Weak<Pool>>>,
+    /// The last returned is the first taken, because it is still in the cache.
+    buffers: RefCell<Vec<Vec<u8>>>,
+    receive_groups: [ReceiveGroup; RECEIVE_GROUPS],
     pipes: RefCell<Vec<Pipe>>,
     pipes_expire: Cell<Tick>,
     rests: Cell<usize>,
 }
 
 impl Spares {
+    /// An empty buffer of [`BUFFER_BYTES`].
+    #[inline]
+    pub fn take_buffer(&self) -> Vec<u8> {
+        self.buffers
+            .borrow_mut()
+            .pop()
+            .unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES))
+    }
+
+    #[inline]
+    pub fn return_buffer(&self, mut buffer: Vec<u8>) {
+        let mut buffers = self.buffers.borrow_mut();
+        if buffer.capacity() == BUFFER_BYTES && buffers.len() < MAX_SPARE_BUFFERS {
+            buffer.clear();
+            buffers.push(buffer);
+        }
+    }
+
+    #[inline]
+    pub fn receive_group(&self, now: Tick) -> &ReceiveGroup {
+        &self.receive_groups[(now.as_micros() / RECEIVE_GROUP_MICROS) as usize % RECEIVE_GROUPS]
+    }
+
     pub fn watch_pool(&self, pool: Rc<Pool>) {
         self.watched.borrow_mut().push(pool);
     }

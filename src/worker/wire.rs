@@ -7,18 +7,19 @@ use std::task::{Context, Poll, ready};
 use rustix::io::Errno;
 
 use super::Worker;
+use super::spares::BUFFER_BYTES;
 use crate::model::Tick;
-use crate::sys::reactor::{Readiness, Receiver, Socket};
+use crate::sys::reactor::{Readiness, ReceiveGroup, Receiver, Socket};
 
-const MIN_BUFFER_BYTES: usize = 2048;
 const MAX_BUFFER_BYTES: usize = 128 * 1024;
 /// After this many reads without a wait, the worker's other tasks get a turn.
 const READS_PER_TURN: u8 = 32;
 
 pub struct Wire {
     worker: &'static Worker,
-    pub socket: Socket,
     receiver: Receiver,
+    /// That of the pending receive.
+    group: &'static ReceiveGroup,
     readable: Readiness,
     writable: Readiness,
     input: Vec<u8>,
@@ -47,20 +48,25 @@ impl Wire {
     pub fn new(worker: &'static Worker, socket: Socket) -> Self {
         Self {
             worker,
-            socket,
-            receiver: Receiver::default(),
+            receiver: Receiver::new(socket),
+            group: worker.spares.receive_group(worker.now()),
             readable: Readiness::default(),
             writable: Readiness::default(),
             input: Vec::new(),
             consumed: 0,
             spare: Vec::new(),
-            buffer_bytes: MIN_BUFFER_BYTES,
+            buffer_bytes: BUFFER_BYTES,
             was_full: false,
             resting: false,
             streak: 0,
             end: None,
             moved_at: worker.now(),
         }
+    }
+
+    #[inline]
+    pub fn socket(&self) -> &Socket {
+        self.receiver.socket()
     }
 
     #[inline]
@@ -71,6 +77,15 @@ impl Wire {
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.consumed += count;
+    }
+
+    /// Lets another use the buffer while it is in the cache, if nothing in it is still needed.
+    #[inline]
+    pub fn release_buffer(&mut self) {
+        if self.received().is_empty() && self.buffer_bytes == BUFFER_BYTES {
+            self.consumed = 0;
+            self.worker.spares.return_buffer(mem::take(&mut self.input));
+        }
     }
 
     /// Adds to [`received`](Self::received). A pending receive is never lost: it stays with the
@@ -84,7 +99,8 @@ impl Wire {
             if !self.receiver.is_pending() {
                 ready!(self.poll_turn(cx));
                 let buffer = self.take_buffer();
-                self.receiver.start(&self.socket, buffer);
+                self.group = self.worker.spares.receive_group(self.worker.now());
+                self.receiver.start(buffer, self.group);
             }
             let Poll::Ready(received) = self.receiver.poll(cx) else {
                 self.streak = 0;
@@ -97,7 +113,8 @@ impl Wire {
                     return Poll::Ready(Ok(()));
                 }
                 Some((Err(_), _)) => self.end = Some(End::Broken),
-                None => {}
+                // It began about when one that has gone quiet did, so it has been as quiet.
+                None => _ = self.rest(),
             }
         }
     }
@@ -116,9 +133,13 @@ impl Wire {
         self.was_full = false;
         loop {
             ready!(self.poll_turn(cx));
-            match read(&self.socket) {
+            match read(self.receiver.socket()) {
                 Err(Errno::AGAIN) => {
-                    if self.readable.poll_readable(cx, &self.socket).is_pending() {
+                    if self
+                        .readable
+                        .poll_readable(cx, self.receiver.socket())
+                        .is_pending()
+                    {
                         self.streak = 0;
                         return Poll::Pending;
                     }
@@ -137,8 +158,10 @@ impl Wire {
         mut write: impl FnMut(&Socket) -> Result<usize, Errno>,
     ) -> Poll<io::Result<usize>> {
         loop {
-            match write(&self.socket) {
-                Err(Errno::AGAIN) => ready!(self.writable.poll_writable(cx, &self.socket)),
+            match write(self.receiver.socket()) {
+                Err(Errno::AGAIN) => {
+                    ready!(self.writable.poll_writable(cx, self.receiver.socket()))
+                }
                 result => return Poll::Ready(self.note_move(result)),
             }
         }
@@ -149,11 +172,13 @@ impl Wire {
     pub fn rest(&mut self) -> bool {
         let was_awake = !mem::replace(&mut self.resting, true);
         if was_awake {
-            self.receiver.cancel();
+            if self.receiver.is_pending() {
+                self.group.cancel();
+            }
             self.spare = Vec::new();
             self.input = self.received().to_vec();
             self.consumed = 0;
-            self.buffer_bytes = MIN_BUFFER_BYTES;
+            self.buffer_bytes = BUFFER_BYTES;
         }
         was_awake
     }
@@ -166,7 +191,7 @@ impl Wire {
     #[inline]
     fn poll_turn(&mut self, cx: &mut Context) -> Poll<()> {
         if self.resting {
-            ready!(self.readable.poll_readable(cx, &self.socket));
+            ready!(self.readable.poll_readable(cx, self.receiver.socket()));
             self.resting = false;
         }
         self.streak += 1;
@@ -189,11 +214,10 @@ impl Wire {
         } else {
             mem::take(&mut self.spare)
         };
-        let fits = buffer.capacity() >= self.buffer_bytes;
-        if fits {
-            buffer
-        } else {
-            Vec::with_capacity(self.buffer_bytes)
+        match self.buffer_bytes {
+            wanted if buffer.capacity() >= wanted => buffer,
+            BUFFER_BYTES => self.worker.spares.take_buffer(),
+            wanted => Vec::with_capacity(wanted),
         }
     }
 
