@@ -17,6 +17,19 @@ pub fn allowed() -> io::Result<Vec<usize>> {
     Ok(cpus)
 }
 
+/// Starts loading all of `value` into the cache, so that its misses overlap.
+#[inline]
+pub fn prefetch<T: ?Sized>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of_val(value)).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let line = std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset);
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
+        unsafe { _mm_prefetch(line, _MM_HINT_T0) };
+    }
+    let _ = value;
+}
+
 pub fn pin_this_thread(cpu: usize) -> io::Result<()> {
     let mut set = CpuSet::new();
     set.set(cpu);

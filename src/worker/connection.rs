@@ -6,6 +6,7 @@
 use std::future::poll_fn;
 use std::io::Write;
 use std::os::fd::OwnedFd;
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -23,6 +24,7 @@ use super::{Phase, Worker};
 use crate::http1::{Direction, Exchange, HeadEnd};
 use crate::link::Peer;
 use crate::model::{Failure, Tick};
+use crate::sys::cpu;
 use crate::sys::reactor::Socket;
 
 /// Silence of this length frees a connection's buffers.
@@ -86,7 +88,7 @@ pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
             since: alarm.worker.now(),
             is_new: true,
         };
-        while Box::pin(serve_requests(&alarm, &socket, peer, &mut idle)).await {
+        while prefetched(Box::pin(serve_requests(&alarm, &socket, peer, &mut idle))).await {
             alarm.worker.spares.note_rest(alarm.worker);
             let mut readable = std::pin::pin!(socket.readable());
             let has_request = poll_fn(|cx| match readable.as_mut().poll(cx) {
@@ -98,6 +100,14 @@ pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
             }
         }
     });
+}
+
+/// With many connections, a task's state has left the cache by the time that it wakes.
+fn prefetched<F: Future>(mut task: Pin<Box<F>>) -> impl Future<Output = F::Output> {
+    poll_fn(move |cx| {
+        cpu::prefetch(&*task);
+        task.as_mut().poll(cx)
+    })
 }
 
 impl Idle {
