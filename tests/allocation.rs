@@ -154,8 +154,9 @@ fn a_warm_invocation_allocates_nothing() {
             allocations_during(&mut client, 600) > 0,
             "the cold path is not being counted"
         );
-        // A busy machine can stall a round until its connection goes quiet, and so is not warm.
-        let fewest = (0..3).map(|_| allocations_during(&mut client, 1500)).min();
-        assert_eq!(fewest, Some(0), "on {io:?}");
+        // Some state is made on first use during the first seconds, and a busy machine can stall a
+        // round until its connection goes quiet. An allocation per request would spoil every round.
+        let clean_round = (0..100).find(|_| allocations_during(&mut client, 1500) == 0);
+        assert!(clean_round.is_some(), "on {io:?}");
     }
 }

@@ -13,7 +13,7 @@ use super::queue::Waiters;
 use crate::admission::Claimant;
 use crate::fission::sticky::StickyKey;
 use crate::link::{FunctionStats, Loan};
-use crate::model::{Function, InstanceId, Provider, Tick};
+use crate::model::{Failure, Function, InstanceId, Provider, Tick};
 
 pub struct LiveFunction {
     pub worker: &'static Worker,
@@ -129,6 +129,16 @@ impl LiveFunction {
             .filter_map(|instance| Some((instance.load(claimant)?, instance)))
             .min_by_key(|(load, _)| *load)
             .map(|(_, instance)| instance)
+    }
+
+    /// Why a request has waited too long.
+    pub fn blame_for_wait(&self) -> Failure {
+        let is_cold = self.started_at.get() == Tick::NEVER && self.instances.borrow().is_empty();
+        if is_cold {
+            Failure::StartTimeout
+        } else {
+            Failure::QueueTimeout
+        }
     }
 
     #[inline]

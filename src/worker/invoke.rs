@@ -125,11 +125,8 @@ impl Client<'_> {
         };
         loop {
             let admission = worker.await_admission(&function, self.request.id_text());
-            match self
-                .watching(call, deadline, admission)
-                .await?
-                .ok_or(Failure::QueueTimeout)?
-            {
+            let admitted = self.watching(call, deadline, admission).await?;
+            match admitted.ok_or_else(|| function.blame_for_wait())? {
                 // With endpoint balancing, the lookup of a Service has lent its pods too.
                 Ok(service) if is_deployment(call) => {
                     let pod = function.claim(Claimant::Newcomer, call.sticky_key);
