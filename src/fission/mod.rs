@@ -16,4 +16,5 @@ pub mod reply;
 pub mod settings;
 pub mod signature;
 mod sniff;
+pub mod specs;
 pub mod sticky;

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use kube::Client;
-use kube::api::{ListParams, WatchParams};
+use kube::api::{GetParams, ListParams, WatchParams};
 use kube::core::{Request, Status};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -77,6 +78,12 @@ impl ApiError {
         }
     }
 
+    /// Whether the same call may well work later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Silent)
+            || matches!(self.status(), Some(401 | 429 | 500 | 502 | 503))
+    }
+
     /// Awaits a call to the API server, but not for ever.
     pub async fn bound<T, E>(call: impl Future<Output = Result<T, E>>) -> Result<T, Self>
     where
@@ -101,6 +108,14 @@ impl From<kube::Error> for ApiError {
 impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
         Self::Unreachable(error.to_string())
+    }
+}
+
+/// The object of this name, or `None` if there is none.
+pub async fn get(client: &Client, of: &Request, name: &str) -> Result<Option<Value>, ApiError> {
+    match ApiError::bound(client.request(of.get(name, &GetParams::default())?)).await {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        answer => answer.map(Some),
     }
 }
 
@@ -172,12 +187,8 @@ impl Watch {
         // Replicas that lost the API server together should not all come back at once.
         self.not_before = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-        let can_resume = match &error {
-            ApiError::Unreachable(_) | ApiError::Silent => true,
-            error => matches!(error.status(), Some(401 | 429 | 500 | 502 | 503)),
-        };
         self.state = match self.state {
-            State::Unwatched | State::Watching(_) if can_resume => State::Unwatched,
+            State::Unwatched | State::Watching(_) if error.is_passing() => State::Unwatched,
             _ => State::Unlisted,
         };
         Seen::Failed(error)

@@ -66,7 +66,11 @@ impl Wishes {
     /// The names that some trigger wants for an object of this kind.
     pub fn names(&self, door: Door) -> impl Iterator<Item = &str> {
         let names = self.by_name.keys().map(|name| &**name);
-        names.filter(move |name| self.rivals(door, name).next().is_some())
+        names.filter(move |name| self.is_wanted(door, name))
+    }
+
+    pub fn is_wanted(&self, door: Door, name: &str) -> bool {
+        self.rivals(door, name).next().is_some()
     }
 
     pub fn decide(&self, door: Door, name: &str, stored: Option<&Value>) -> Step {
@@ -98,7 +102,9 @@ impl Wishes {
                 Err(problem) => step.refused.push((trigger.clone(), problem)),
             }
         }
-        if !is_wanted && holder.is_some_and(|holder| self.is_watched(holder.namespace())) {
+        let is_orphan = !is_wanted && holder.is_some_and(|it| self.is_watched(it.namespace()));
+        // One that waits for a finalizer has been deleted already.
+        if is_orphan && stored.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()) {
             return Step {
                 action: Some(Action::Delete),
                 ..Step::default()

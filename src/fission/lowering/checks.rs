@@ -97,8 +97,8 @@ fn is_word(text: &str, inner: &str) -> bool {
         && text.chars().all(|c| is_plain(c) || inner.contains(c))
 }
 
-/// As RFC 1123 has it, which is also the rule for the name of an object.
-pub fn is_subdomain(name: &str) -> bool {
+/// As RFC 1123 has it.
+fn is_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(|label| is_word(label, "-"))
 }
 

@@ -13,8 +13,6 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-pub use checks::is_subdomain;
-
 use super::conditions::Standing;
 use super::exposure::Exposure;
 use super::objects::{Flaw, Key, Kind, Object};
@@ -68,6 +66,9 @@ pub struct Applies {
     pub handler_swapped: u64,
     pub shape_changed: u64,
     pub rejected: u64,
+    /// Flushes that changed the shape of each listener's routes.
+    pub public_rebuilds: u64,
+    pub internal_rebuilds: u64,
 }
 
 impl Lowering {
@@ -144,6 +145,10 @@ impl Lowering {
         }
     }
 
+    pub fn members(&self) -> &BTreeSet<String> {
+        &self.members
+    }
+
     pub fn set_members(&mut self, members: BTreeSet<String>) {
         let before = std::mem::replace(&mut self.members, members);
         for namespace in &before ^ &self.members {
@@ -154,34 +159,27 @@ impl Lowering {
         }
     }
 
-    /// How many objects wait for [`Self::flush`].
-    pub fn stale(&self) -> usize {
-        self.stale_addresses.len() + self.stale_triggers.len()
-    }
-
     pub fn flush(&mut self) -> Changes {
         let mut changes = Changes::default();
+        let at_first = self.applies.shape_changed;
         for address in std::mem::take(&mut self.stale_addresses) {
             self.lower_address(address, &mut changes);
         }
+        let after_addresses = self.applies.shape_changed;
         for key in std::mem::take(&mut self.stale_triggers) {
             let functions = self.members.contains(key.namespace());
             let functions = functions.then_some(&self.functions);
             (self.triggers).lower(&key, functions, &mut changes, &mut self.applies);
         }
         self.triggers.judge(&mut changes);
+        self.applies.internal_rebuilds += u64::from(after_addresses > at_first);
+        self.applies.public_rebuilds += u64::from(self.applies.shape_changed > after_addresses);
         changes
     }
 
     /// `None` for a trigger that is gone, not served here, or edited since the last flush.
     pub fn standing(&self, trigger: &Key) -> Option<Standing<'_>> {
         self.triggers.entries.get(trigger)?.standing()
-    }
-
-    /// The triggers whose conditions in the cluster differ from their verdicts.
-    pub fn misreported(&self) -> impl Iterator<Item = &Key> {
-        let differs = |key: &&Key| self.standing(key).is_some_and(|it| !it.is_reported());
-        self.triggers.entries.keys().filter(differs)
     }
 
     /// How many triggers serve, and how many addresses the internal listener has.

@@ -149,6 +149,14 @@ impl Settings {
 
         let chart_url = format!("http://executor.{}", cluster.own_namespace);
         let url = executor_url.unwrap_or(&chart_url);
+        let parsed = url.parse::<http::Uri>().ok();
+        if parsed.is_none_or(|it| it.scheme_str() != Some("http") || it.host() == Some("")) {
+            return Err(SettingError::Invalid {
+                name: "the executor's URL".into(),
+                value: url.into(),
+                expected: "of the form http://host or http://host:port",
+            });
+        }
         let update_timeout = variables.spelling("ROUTER_SVC_ADDRESS_UPDATE_TIMEOUT");
         let slices = variables.strict("ROUTER_ENDPOINTSLICE_CACHE_MODE", SWITCH)?;
         let executor = ExecutorSettings {
