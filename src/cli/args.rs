@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::fission::FissionFlags;
+
 /// Far more than any machine has cores, and few enough to start.
 const MAX_WORKERS: usize = 1024;
 
@@ -22,11 +24,13 @@ pub struct Cli {
 pub enum Command {
     /// Serve a config, and apply changes to it as they are saved
     Serve {
-        /// A config file, or a folder that holds fngate.yaml
+        /// A config file, or a folder that holds fngate.yaml, Fission manifests or both
         #[arg(default_value = ".")]
         path: PathBuf,
         #[command(flatten)]
         flags: GatewayFlags,
+        #[command(flatten)]
+        fission: FissionFlags,
     },
     /// Serve one command on every path, with no config file
     Run {
@@ -38,7 +42,7 @@ pub enum Command {
     },
     /// Validate a config, and exit with 0 or 1
     Check {
-        /// A config file, or a folder that holds fngate.yaml
+        /// A config file, or a folder that holds fngate.yaml, Fission manifests or both
         #[arg(default_value = ".")]
         path: PathBuf,
     },
@@ -144,7 +148,7 @@ pub enum LogLevel {
 }
 
 /// `HOST:PORT`, or a port on loopback.
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.parse::<u16>() {
         return Ok((Ipv4Addr::LOCALHOST, port).into());
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tracing::Level;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::args::{LogFormat, LogLevel};
 
@@ -33,14 +35,16 @@ impl Log {
         };
         let lines = tracing_subscriber::fmt()
             .with_writer(writer)
-            .with_max_level(level)
+            .with_max_level(Level::TRACE)
             .with_target(false)
             // It would report a dropped line on standard error, and block there.
             .log_internal_errors(false);
         let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        // Libraries log each failed call, and what matters of that is logged here once.
+        let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
         match format {
-            LogFormat::Text => lines.with_ansi(colour).init(),
-            LogFormat::Json => lines.json().flatten_event(true).init(),
+            LogFormat::Text => lines.with_ansi(colour).finish().with(own).init(),
+            LogFormat::Json => lines.json().flatten_event(true).finish().with(own).init(),
         }
         Self {
             dropped_lines,

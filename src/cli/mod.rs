@@ -1,6 +1,7 @@
 //! The command line, and the wiring of workers to control.
 
 mod args;
+mod fission;
 mod logging;
 mod serve;
 
@@ -12,6 +13,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::control::{AdminClient, AdminError, AdminToken, BindError, StateError};
+use crate::fission::settings::{FlagError, SettingError};
+use crate::model::{Listener, Route};
 use crate::{config, worker};
 use args::{AdminFlags, Cli, Command};
 
@@ -37,14 +40,22 @@ enum Error {
     TokenFile(PathBuf, io::Error),
     #[error("{0}")]
     BadToken(&'static str),
+    #[error(transparent)]
+    Flag(#[from] FlagError),
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error("METRICS_ADDR is {0:?}: {1}")]
+    MetricsAddress(String, String),
+    #[error(
+        "--kubernetes takes triggers from the cluster, but the folder has Fission manifests too; name the config file instead"
+    )]
+    TwoSources,
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Serve { path, flags } => serve::serve(&path, &flags),
-        Command::Run { command, flags } => serve::run(command, &flags),
-        Command::Check { path } => check(&path),
-        Command::Restart { name, admin } => restart(&name, &admin),
+    let outcome = match fission::is_bundle() {
+        true => fission::bundle(),
+        false => obey(Cli::parse().command),
     };
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;
@@ -57,11 +68,28 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
+fn obey(command: Command) -> Result<(), Error> {
+    match command {
+        Command::Serve {
+            path,
+            flags,
+            fission,
+        } => serve::serve(&path, &flags, &fission),
+        Command::Run { command, flags } => serve::run(command, &flags),
+        Command::Check { path } => check(&path),
+        Command::Restart { name, admin } => restart(&name, &admin),
+    }
+}
+
 fn check(path: &Path) -> Result<(), Error> {
     let config = config::load(path)?;
     let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let functions = count(config.functions.len(), "function");
-    let routes = count(config.routes.len(), "route");
+    let is_public = |it: &&Route| (it.trigger.iter()).all(|it| it.listener == Listener::Public);
+    let routes = count(config.routes.iter().filter(is_public).count(), "route");
+    for warning in &config.warnings {
+        writeln!(io::stderr(), "{warning}\n")?;
+    }
     Ok(writeln!(io::stdout(), "ok: {functions}, {routes}")?)
 }
 

@@ -61,7 +61,6 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
     let default = Settings::default();
     let config = Config {
         dir: dir.to_owned(),
-        files: Vec::new(),
         settings: Settings {
             trusted_proxies: document.trusted_proxies.value.unwrap_or_default(),
             client_idle: document
@@ -75,6 +74,7 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
         },
         functions: functions::lower(functions, dir, &mut problems),
         routes: routes::lower(routes, &names, &mut problems),
+        ..Config::default()
     };
     if problems.listed.is_empty() {
         Ok(config)

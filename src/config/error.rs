@@ -12,7 +12,7 @@ use super::problem::{Problem, Problems, Span};
 /// lines, the first of which starts with `error: `.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct Error(pub(super) String);
 
 impl Error {
     pub(super) fn unreadable(file: &Path, cause: &io::Error) -> Self {

@@ -13,6 +13,7 @@ mod problem;
 mod routes;
 mod scalars;
 mod section;
+mod spec_folder;
 mod upstream;
 mod yaml;
 
@@ -24,11 +25,12 @@ pub use document::schema;
 pub use error::Error;
 
 use crate::model::{Function, Route, Settings};
+use spec_folder::SpecFolder;
 
 pub const FILE_NAME: &str = "fngate.yaml";
 const MAX_FILE_MIB: u64 = 64;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     /// The folder that relative paths start from. Absolute.
     pub dir: PathBuf,
@@ -38,6 +40,10 @@ pub struct Config {
     pub functions: Vec<Function>,
     /// Each target is one of `functions`.
     pub routes: Vec<Route>,
+    /// It came with Fission manifests, whose triggers are among the routes.
+    pub is_spec_folder: bool,
+    /// Each as it is to be printed.
+    pub warnings: Vec<String>,
 }
 
 impl Config {
@@ -46,23 +52,41 @@ impl Config {
         let function = functions::with_defaults("default".into(), command, &dir);
         Self {
             dir,
-            files: Vec::new(),
-            settings: Settings::default(),
             routes: vec![routes::catch_all(function.name.clone())],
             functions: vec![function],
+            ..Self::default()
         }
     }
 }
 
-/// Loads a config file, or the [`FILE_NAME`] in a folder.
+/// Loads a config file, or a folder with [`FILE_NAME`], Fission manifests or both.
 pub fn load(path: &Path) -> Result<Config, Error> {
-    let file = if path.is_dir() {
-        path.join(FILE_NAME)
-    } else {
-        path.to_owned()
+    let Some(manifests) = SpecFolder::read(path)? else {
+        return match path.is_dir() {
+            true => load_file(path.join(FILE_NAME)),
+            false => load_file(path.to_owned()),
+        };
     };
+    let mut config = match spec_folder::config_file_for(path) {
+        Some(file) => load_file(file)?,
+        None => Config {
+            dir: (path.canonicalize()).map_err(|cause| Error::unreadable(path, &cause))?,
+            ..Config::default()
+        },
+    };
+    manifests.add_to(&mut config)?;
+    Ok(config)
+}
+
+/// The paths whose change could change the Fission manifests under `path`.
+pub fn spec_files(path: &Path) -> Vec<PathBuf> {
+    let manifests = SpecFolder::read(path).ok().flatten();
+    manifests.unwrap_or_default().watched
+}
+
+fn load_file(file: PathBuf) -> Result<Config, Error> {
     let unreadable = |cause| Error::unreadable(&file, &cause);
-    let bytes = read(&file).map_err(unreadable)?;
+    let bytes = read_file(&file).map_err(unreadable)?;
     // The file itself may be a link into a folder that its owner swaps, so only its own is resolved.
     let dir = std::path::absolute(&file)
         .and_then(|file| file.parent().unwrap_or(&file).canonicalize())
@@ -74,7 +98,8 @@ pub fn load(path: &Path) -> Result<Config, Error> {
     Ok(config)
 }
 
-fn read(file: &Path) -> io::Result<Vec<u8>> {
+/// Refuses a file that is too large to be a config.
+pub fn read_file(file: &Path) -> io::Result<Vec<u8>> {
     let limit = MAX_FILE_MIB << 20;
     let mut bytes = Vec::new();
     File::open(file)?.take(limit + 1).read_to_end(&mut bytes)?;

@@ -48,6 +48,10 @@ impl Catalog {
         }
     }
 
+    pub fn has_router(&self) -> bool {
+        self.router.is_some()
+    }
+
     pub fn function(&self, name: &str) -> Option<&Arc<Function>> {
         self.functions.get(name)
     }

@@ -96,8 +96,15 @@ pub async fn follow(mut origin: Origin, mut hangup: Signal, reloads: mpsc::Sende
                 continue;
             }
             origin.look = look;
-            if let Ok(config) = &reload {
-                origin.files.clone_from(&config.files);
+            match &reload {
+                Ok(config) => origin.files.clone_from(&config.files),
+                // The broken file may be a new one.
+                Err(_) => {
+                    let path = origin.path.clone();
+                    (origin.files).extend(off_thread(move || config::spec_files(&path)).await);
+                    origin.files.sort();
+                    origin.files.dedup();
+                }
             }
             if reloads.send(reload).await.is_err() {
                 return;

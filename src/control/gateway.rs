@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use tokio::sync::mpsc;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::catalog::{Catalog, Edit, Holdings};
 use super::extension::{Batch, Notice};
@@ -17,7 +17,7 @@ use super::outbox::Outbox;
 use super::view::{FunctionView, Query, Refusal, ReloadCounts, Status};
 use crate::config::Config;
 use crate::link::{Change, Report};
-use crate::model::{Function, Provider};
+use crate::model::{Function, Provider, Readiness};
 use crate::scaling::{Event, Spec};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +37,7 @@ pub struct Inputs {
 
 pub struct Gateway {
     pub stage: Rc<Cell<Stage>>,
+    pub is_router_loading: Rc<Cell<bool>>,
     inputs: Inputs,
     catalog: Catalog,
     from_files: Holdings,
@@ -56,6 +57,7 @@ impl Gateway {
     ) -> Self {
         Self {
             stage: Rc::default(),
+            is_router_loading: Rc::default(),
             inputs,
             catalog: Catalog::default(),
             from_files: Holdings::default(),
@@ -154,6 +156,9 @@ impl Gateway {
         let was_stale = std::mem::replace(&mut self.reload_counts.stale, reload.is_err());
         match reload {
             Ok(config) => {
+                if config.is_spec_folder && !self.catalog.has_router() {
+                    warn!("the folder now has Fission manifests; restart to serve their triggers");
+                }
                 let changes = self.apply_config(config);
                 if changes > 0 || was_stale {
                     self.reload_counts.applied += 1;
@@ -170,7 +175,11 @@ impl Gateway {
     /// Returns how many things changed.
     fn apply_config(&mut self, config: Config) -> usize {
         let edits = self.from_files.replace(config.functions, config.routes);
-        self.apply([Edit::Settings(config.settings)].into_iter().chain(edits))
+        let changes = self.apply([Edit::Settings(config.settings)].into_iter().chain(edits));
+        if changes > 0 {
+            config.warnings.iter().for_each(|it| warn!("{it}"));
+        }
+        changes
     }
 
     fn apply(&mut self, edits: impl Iterator<Item = Edit>) -> usize {
@@ -188,6 +197,11 @@ impl Gateway {
                     self.fixed.remove(&name, &mut self.outbox);
                     self.outbox.push(Change::RemoveFunction(name.clone()));
                     self.notify(Notice::RemoveFunction(name));
+                }
+                Change::Router(router) => {
+                    let readiness = router.as_ref().map(|it| it.readiness).unwrap_or_default();
+                    self.is_router_loading.set(readiness != Readiness::Ready);
+                    self.outbox.push(Change::Router(router));
                 }
                 other => self.outbox.push(other),
             }

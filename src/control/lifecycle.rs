@@ -86,6 +86,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         queries: query_sender,
         workers: workers.clone(),
         stage: gateway.stage.clone(),
+        is_router_loading: gateway.is_router_loading.clone(),
         dropped_log_lines: setup.dropped_log_lines,
         collectors: Default::default(),
     });

@@ -22,6 +22,9 @@ pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Bind
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         // Not SO_REUSEPORT, which would let a second gateway silently take half the connections.
         socket.set_reuse_address(true)?;
+        if address.is_ipv6() && address.ip().is_unspecified() {
+            socket.set_only_v6(false)?;
+        }
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;

@@ -5,6 +5,7 @@
 //! the loop that joins them, and `lifecycle` starts and ends it. Nothing here blocks: that goes to
 //! `off_thread`.
 
+mod access_log;
 mod admin;
 mod catalog;
 mod client;
@@ -19,6 +20,8 @@ mod lifecycle;
 mod listener;
 mod local;
 mod outbox;
+mod router;
+mod router_metrics;
 mod state;
 mod view;
 
@@ -28,6 +31,7 @@ pub use extension::{Attachment, Extension, Metrics, Notice, Source};
 pub use files::Snapshot;
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
+pub use router::RouterSetup;
 pub use state::{StateDir, StateError};
 
 use crate::link;

@@ -139,6 +139,10 @@ impl Histogram {
         1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
     ];
 
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
     pub fn observe(&mut self, span: Duration) {
         let micros = span.as_micros() as u64;
         let bucket = Self::BOUNDS_MICROS

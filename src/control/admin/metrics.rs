@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
-use prometheus_client::metrics::MetricType;
+use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
 
+use super::page::{Labels, Page};
 use crate::control::view::{FunctionView, InstanceState, ProcessCounts, ReloadCounts, Status};
 use crate::link::{FunctionStats, Histogram, Tally, WorkerStats};
 use crate::model::{Failure, FunctionName};
@@ -23,8 +23,6 @@ pub struct Scrape {
     refusals: Tally<Failure>,
     dropped_log_lines: u64,
 }
-
-type Labels = Vec<(&'static str, String)>;
 
 impl Scrape {
     pub fn new(status: Status, workers: &[WorkerStats], dropped_log_lines: u64) -> Self {
@@ -50,7 +48,9 @@ impl Scrape {
         }
     }
 
-    pub fn render(self, others: Vec<Box<dyn Collector>>) -> Result<String, fmt::Error> {
+    pub fn render(mut self, others: Vec<Box<dyn Collector>>) -> Result<String, fmt::Error> {
+        // These have Fission's metrics, and there may be many thousands that nobody calls.
+        self.functions.retain(|(view, _)| view.kind != "executor");
         let mut registry = Registry::default();
         registry
             .sub_registry_with_prefix("fngate")
@@ -111,31 +111,14 @@ impl Scrape {
         )?;
 
         let help = "Time from the head of a request to the head of its reply";
-        let mut family = page.0.encode_descriptor(
+        let times = functions().filter(|(_, stats)| stats.latency.count() > 0);
+        let times = times.map(|(view, stats)| (labels(view, []), stats.latency.clone()));
+        page.histogram(
             "request_duration_seconds",
             help,
-            None,
-            MetricType::Histogram,
-        )?;
-        for (view, FunctionStats { latency, .. }) in functions() {
-            let count = latency.counts.iter().sum();
-            if count > 0 {
-                let bounds = Histogram::BOUNDS_MICROS
-                    .map(seconds)
-                    .into_iter()
-                    .chain([f64::MAX]);
-                let buckets: Vec<_> = bounds.zip(latency.counts).collect();
-                let labels = labels(view, []);
-                let mut series = family.encode_family(&labels)?;
-                series.encode_histogram::<NoLabelSet>(
-                    seconds(latency.sum_micros),
-                    count,
-                    &buckets,
-                    None,
-                )?;
-            }
-        }
-        Ok(())
+            &Histogram::BOUNDS_MICROS,
+            times,
+        )
     }
 
     fn encode_instances(&self, page: &mut Page) -> fmt::Result {
@@ -205,53 +188,7 @@ impl Collector for Scrape {
     }
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
-
-impl Page<'_> {
-    fn counter(
-        &mut self,
-        name: &str,
-        help: &str,
-        series: impl IntoIterator<Item = (Labels, u64)>,
-    ) -> fmt::Result {
-        self.family(MetricType::Counter, name, help, series)
-    }
-
-    fn gauge(
-        &mut self,
-        name: &str,
-        help: &str,
-        series: impl IntoIterator<Item = (Labels, u64)>,
-    ) -> fmt::Result {
-        self.family(MetricType::Gauge, name, help, series)
-    }
-
-    fn family(
-        &mut self,
-        kind: MetricType,
-        name: &str,
-        help: &str,
-        series: impl IntoIterator<Item = (Labels, u64)>,
-    ) -> fmt::Result {
-        let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        let write = |encoder: &mut MetricEncoder, value: u64| match kind {
-            MetricType::Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&value, None),
-            _ => encoder.encode_gauge(&value),
-        };
-        series
-            .into_iter()
-            .try_for_each(|(labels, value)| match labels.is_empty() {
-                true => write(&mut family, value),
-                false => write(&mut family.encode_family(&labels)?, value),
-            })
-    }
-}
-
 fn labels<const N: usize>(function: &FunctionView, more: [(&'static str, &str); N]) -> Labels {
     let all = [("function", &*function.name)].into_iter().chain(more);
     all.map(|(name, value)| (name, value.to_owned())).collect()
-}
-
-fn seconds(micros: u64) -> f64 {
-    micros as f64 / 1e6
 }

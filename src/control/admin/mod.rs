@@ -3,6 +3,7 @@
 mod client;
 mod guard;
 mod metrics;
+pub mod page;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -79,6 +80,8 @@ pub struct Admin {
     pub queries: mpsc::Sender<Query>,
     pub workers: Workers,
     pub stage: Rc<Cell<Stage>>,
+    /// A cluster's routes or endpoints have not all arrived.
+    pub is_router_loading: Rc<Cell<bool>>,
     pub collectors: RefCell<Vec<MakeCollector>>,
     pub dropped_log_lines: ErrorCounter,
 }
@@ -162,7 +165,9 @@ impl Admin {
             return Ok(reply);
         }
         match endpoint {
-            Endpoint::Readiness if self.stage.get() != Stage::Serving => {
+            Endpoint::Readiness
+                if self.stage.get() != Stage::Serving || self.is_router_loading.get() =>
+            {
                 Err(Problem::not_serving())
             }
             Endpoint::Health | Endpoint::Readiness => Ok(reply("text/plain", "ok\n".to_owned())),
