@@ -1,6 +1,7 @@
 //! What a native route adds to a request and its reply, and how it words the gateway's errors.
 
 use crate::http1::{Field, Fields, ReplyHead, RequestHead, put_field};
+use crate::lease;
 use crate::model::Failure;
 
 const MAX_REQUEST_ID_BYTES: usize = 192;
@@ -46,7 +47,11 @@ pub fn uuid(high: u64, low: u64) -> [u8; 36] {
 #[inline]
 pub fn write_request_fields(head: &RequestHead, sender: Sender, id: &[u8], out: &mut Vec<u8>) {
     let (mut has_proto, mut has_host) = (false, false);
-    for field in head.fields.iter() {
+    for field in head
+        .fields
+        .iter()
+        .filter(|field| !lease::api::bears_token(field))
+    {
         if speaks_for_a_proxy(field.name) {
             let is = |name| field.name.eq_ignore_ascii_case(name);
             if !sender.trusted
@@ -98,13 +103,16 @@ pub fn write_reply_fields(head: &ReplyHead, id: &[u8], out: &mut Vec<u8>) {
     put_field(out, "X-Request-Id", id);
 }
 
-pub fn error_body(failure: Failure, id: &[u8]) -> Vec<u8> {
+pub fn error_body(failure: Failure, id: &[u8], explanation: &str) -> Vec<u8> {
     let verdict = failure.verdict();
-    let body = serde_json::json!({
+    let mut body = serde_json::json!({
         "component": verdict.component,
         "reason": verdict.reason,
         "requestId": String::from_utf8_lossy(id),
     });
+    if !explanation.is_empty() {
+        body["message"] = explanation.into();
+    }
     format!("{body}\n").into_bytes()
 }
 

@@ -9,6 +9,7 @@ pub mod cors;
 pub mod fission;
 pub mod forwarding;
 pub mod http1;
+pub mod lease;
 pub mod link;
 pub mod model;
 pub mod routing;

@@ -56,6 +56,12 @@ pub enum Command {
         #[command(flatten)]
         admin: AdminFlags,
     },
+    /// List the leases of a running gateway, or end one
+    Leases(super::leases::LeasesArgs),
+    /// Hold a lease while a command runs
+    ///
+    /// The lease ends when the command does, and this exits with the command's status.
+    WithLease(super::with_lease::WithLeaseArgs),
 }
 
 #[derive(Args)]
@@ -80,7 +86,7 @@ pub struct GatewayFlags {
     /// How long requests in flight may take at shutdown
     #[arg(long, env = "FNGATE_DRAIN", value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub drain: Duration,
-    /// Where instance records, sockets and function logs go [default: .fngate beside the config]
+    /// Where leases, instance records, sockets and function logs go [default: .fngate beside the config]
     #[arg(long, env = "FNGATE_STATE", value_name = "DIR")]
     pub state: Option<PathBuf>,
     /// How the log on standard error is written
@@ -106,10 +112,11 @@ pub struct GatewayFlags {
 #[derive(Args)]
 pub struct AdminFlags {
     /// The admin listener: /metrics, /healthz, /readyz and the JSON API
-    #[arg(long = "admin", env = "FNGATE_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:8890", value_parser = address)]
+    #[arg(global = true, long = "admin", env = "FNGATE_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:8890", value_parser = address)]
     pub address: SocketAddr,
     /// The admin listener's bearer token, which it needs off loopback
     #[arg(
+        global = true,
         long = "admin-token",
         env = "FNGATE_ADMIN_TOKEN",
         value_name = "TOKEN",
@@ -118,6 +125,7 @@ pub struct AdminFlags {
     pub token: Option<String>,
     /// A file that holds that token
     #[arg(
+        global = true,
         long = "admin-token-file",
         env = "FNGATE_ADMIN_TOKEN_FILE",
         value_name = "FILE",

@@ -2,8 +2,10 @@
 
 mod args;
 mod fission;
+mod leases;
 mod logging;
 mod serve;
+mod with_lease;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -40,6 +42,10 @@ enum Error {
     TokenFile(PathBuf, io::Error),
     #[error("{0}")]
     BadToken(&'static str),
+    #[error("a lease's id is 16 hexadecimal digits, as `fngate leases` shows it")]
+    BadLeaseId,
+    #[error("cannot take a lease: {0}")]
+    NoLease(String),
     #[error(transparent)]
     Flag(#[from] FlagError),
     #[error(transparent)]
@@ -54,11 +60,12 @@ enum Error {
 
 pub fn main() -> ExitCode {
     let outcome = match fission::is_bundle() {
-        true => fission::bundle(),
+        true => fission::bundle().map(|()| ExitCode::SUCCESS),
         false => obey(Cli::parse().command),
     };
-    let Err(error) = outcome else {
-        return ExitCode::SUCCESS;
+    let error = match outcome {
+        Ok(status) => return status,
+        Err(error) => error,
     };
     // With standard error closed, the exit status is all that can be told.
     let _ = match error {
@@ -68,8 +75,8 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn obey(command: Command) -> Result<(), Error> {
-    match command {
+fn obey(command: Command) -> Result<ExitCode, Error> {
+    let done = match command {
         Command::Serve {
             path,
             flags,
@@ -78,7 +85,10 @@ fn obey(command: Command) -> Result<(), Error> {
         Command::Run { command, flags } => serve::run(command, &flags),
         Command::Check { path } => check(&path),
         Command::Restart { name, admin } => restart(&name, &admin),
-    }
+        Command::Leases(args) => leases::run(&args),
+        Command::WithLease(args) => return with_lease::run(&args),
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 fn check(path: &Path) -> Result<(), Error> {
@@ -94,12 +104,15 @@ fn check(path: &Path) -> Result<(), Error> {
 }
 
 fn restart(function: &str, admin: &AdminFlags) -> Result<(), Error> {
-    let client = AdminClient {
-        address: admin.address,
-        token: admin_token(admin)?,
-    };
-    client.restart(function)?;
+    admin_client(admin)?.restart(function)?;
     Ok(writeln!(io::stdout(), "restarted {function}")?)
+}
+
+fn admin_client(flags: &AdminFlags) -> Result<AdminClient, Error> {
+    Ok(AdminClient {
+        address: flags.address,
+        token: admin_token(flags)?,
+    })
 }
 
 fn admin_token(flags: &AdminFlags) -> Result<Option<AdminToken>, Error> {

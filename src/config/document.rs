@@ -7,6 +7,7 @@ use schemars::Schema;
 
 use super::Config;
 use super::functions::{self, FunctionKeys};
+use super::leases::{self, LeaseKeys};
 use super::problem::Problems;
 use super::routes::{self, RouteValue};
 use super::scalars::Time;
@@ -20,6 +21,8 @@ section! {
         "functions" => functions: Named<FunctionKeys>,
         /// Where requests go. Each key is `[METHOD[,METHOD] ][HOST]/PATH`; the most specific wins.
         "routes" => routes: Named<RouteValue>,
+        /// Turns the lease API on, as a `scope: lease` function does, and sets its limits.
+        "leases" => leases: LeaseKeys,
         /// Addresses or ranges whose forwarding headers and request ids are believed.
         "trustedProxies" => trusted_proxies: Vec<IpNet>,
         /// How long a client's connection is kept between requests. Default: 16m.
@@ -59,10 +62,17 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
     let names = functions.0.iter().map(|(name, ..)| name.clone()).collect();
     let routes = document.routes.value.unwrap_or_default();
     let default = Settings::default();
+    let functions = functions::lower(functions, dir, &mut problems);
+    let trusted_proxies = document.trusted_proxies.value.unwrap_or_default();
+    let proxies = document
+        .trusted_proxies
+        .span
+        .filter(|_| !trusted_proxies.is_empty());
     let config = Config {
         dir: dir.to_owned(),
         settings: Settings {
-            trusted_proxies: document.trusted_proxies.value.unwrap_or_default(),
+            trusted_proxies,
+            leases: leases::lower(document.leases, &functions, proxies, &mut problems),
             client_idle: document
                 .client_idle
                 .value
@@ -72,7 +82,7 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
                 .value
                 .map_or(default.head_timeout, |time| time.0),
         },
-        functions: functions::lower(functions, dir, &mut problems),
+        functions,
         routes: routes::lower(routes, &names, &mut problems),
         ..Config::default()
     };

@@ -11,9 +11,10 @@ use super::problem::{Problem, Problems, Span, quoted};
 use super::scalars::{Count, FilePath, Name, Scalar, Time, UrlPath};
 use super::section::{Field, Named, section};
 use super::upstream;
-use crate::model::{Function, FunctionName, Launch, Process, Provider, Transport, Upstream};
+use crate::model::{Function, FunctionName, Launch, Process, Provider, Scope, Transport, Upstream};
 
 const MAX_INSTANCES: u32 = 10_000;
+const DEFAULT_SEATS: u32 = 100;
 const MAX_REQUESTS: u32 = 1_000_000;
 
 section! {
@@ -22,6 +23,8 @@ section! {
         "run" => run: Command,
         /// In place of `run`, servers that are already running: `host:port` or `unix:/path`.
         "upstream" => upstream: Vec<Upstream>,
+        /// `shared` (the default), or `lease` for one private instance per lease.
+        "scope" => scope: Scope,
         /// `tcp` (the default): listen on `127.0.0.1:$PORT`. `unix`: listen on `$FNGATE_SOCKET`.
         "socket" => socket: Transport,
         /// A fixed port, in place of a free one. There is then one instance at most.
@@ -32,7 +35,8 @@ section! {
         "envFile" => env_file: FilePath,
         /// The working folder. Default: the config's.
         "dir" => dir: FilePath,
-        /// If false, only PATH, HOME and LANG of the gateway's variables pass. Default: true.
+        /// If false, only PATH, HOME and LANG of the gateway's variables pass. Default: true, or
+        /// false with `scope: lease`.
         "inheritEnv" => inherit_env: bool,
         /// A path that must answer with a status below 500 before the instance gets requests.
         "ready" => ready: UrlPath,
@@ -44,7 +48,8 @@ section! {
         "concurrency" => concurrency: Count<1, MAX_REQUESTS>,
         /// Instances that always run. Default: 0.
         "min" => min: Count<0, MAX_INSTANCES>,
-        /// The most instances. More than one needs `concurrency`. Default: 1.
+        /// The most instances. More than one shared instance needs `concurrency`. Default: 1, or
+        /// 100 with `scope: lease`.
         "max" => max: Count<1, MAX_INSTANCES>,
         /// Requests that may wait; more get 429. Default: 1000.
         "queue" => queue: Count<0, MAX_REQUESTS>,
@@ -158,12 +163,18 @@ impl FunctionKeys {
 
     fn process(&mut self, Command(command): Command, dir: &Path) -> Provider {
         let fixed_port = self.port.value.map(|n| Transport::FixedPort(n.0 as u16));
+        let is_shared = self.is_shared();
+        let default_max = if is_shared || fixed_port.is_some() {
+            1
+        } else {
+            DEFAULT_SEATS
+        };
         let launch = Launch {
             command,
             dir: self.dir.under(dir).unwrap_or_else(|| dir.to_owned()),
             env: self.env.value.take().unwrap_or_default().0,
             env_file: self.env_file.under(dir),
-            inherit_env: self.inherit_env.value.unwrap_or(true),
+            inherit_env: self.inherit_env.value.unwrap_or(is_shared),
             socket: fixed_port
                 .or(self.socket.value)
                 .unwrap_or(Transport::FreePort),
@@ -172,13 +183,18 @@ impl FunctionKeys {
         };
         Provider::Process(Box::new(Process {
             launch,
+            scope: self.scope.value.unwrap_or_default(),
             min: self.min.or(0),
-            max: self.max.or(1),
+            max: self.max.or(default_max),
             idle: self.idle.or_secs(5 * 60),
             start_timeout: self.start_timeout.or_secs(60),
             stop_grace: self.stop_grace.or_secs(5),
             group: self.group.value.take().map(|name| name.0),
         }))
+    }
+
+    fn is_shared(&self) -> bool {
+        self.scope.value != Some(Scope::Lease)
     }
 
     fn check_scaling(&self, problems: &mut Problems) {
@@ -189,13 +205,22 @@ impl FunctionKeys {
                 format!("{max} instances cannot share one `port`"),
                 "remove `max`, or remove `port` and listen on `$PORT`",
             ));
-        } else if max > 1 && self.concurrency.span.is_none() {
+        } else if max > 1 && self.is_shared() && self.concurrency.span.is_none() {
             problems.add(self.max.problem(
                 "`max` above 1 needs `concurrency`",
                 "add `concurrency: N`; another instance starts when each has N requests",
             ));
         }
-        if min > 0 && self.group.span.is_some() {
+        if !self.is_shared() {
+            for span in [self.min.span.filter(|_| min > 0), self.group.span]
+                .into_iter()
+                .flatten()
+            {
+                let message =
+                    "with `scope: lease`, an instance runs from its lease's first call to its end";
+                problems.add(Problem::new(span, message, "remove this key"));
+            }
+        } else if min > 0 && self.group.span.is_some() {
             problems.add(self.min.problem(
                 "`min` would keep the others of its `group` from ever running",
                 "remove `min`; a long `idle` keeps it running until another member is called",
@@ -237,6 +262,7 @@ impl FunctionKeys {
 
     fn refuse_process_keys(&self, problems: &mut Problems) {
         let keys = [
+            self.scope.span.filter(|_| !self.is_shared()),
             self.socket.span,
             self.port.span,
             self.env.span,

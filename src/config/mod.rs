@@ -9,6 +9,7 @@ mod document;
 mod error;
 mod functions;
 mod launch;
+mod leases;
 mod problem;
 mod routes;
 mod scalars;

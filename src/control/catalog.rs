@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::link::Change;
-use crate::model::{Function, FunctionName, Route, RouteKey, Router, Settings};
+use crate::model::{Function, FunctionName, LeaseSettings, Route, RouteKey, Router, Settings};
 
 /// What a source asks for. One that changes nothing is dropped.
 #[derive(Debug)]
@@ -50,6 +50,10 @@ impl Catalog {
 
     pub fn has_router(&self) -> bool {
         self.router.is_some()
+    }
+
+    pub fn leases(&self) -> Option<&LeaseSettings> {
+        self.settings.as_ref()?.leases.as_ref()
     }
 
     pub fn function(&self, name: &str) -> Option<&Arc<Function>> {

@@ -138,6 +138,7 @@ impl Fixed {
             .flat_map(|it| &it.lent);
         let mut views: Vec<_> = lent
             .map(|(address, &id)| InstanceView {
+                lease: None,
                 id,
                 state: InstanceState::Ready,
                 address: Some(address.to_string()),

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -12,12 +13,13 @@ use super::catalog::{Catalog, Edit, Holdings};
 use super::extension::{Batch, Notice};
 use super::files::Reload;
 use super::fixed::Fixed;
+use super::leases::{Around, LeaseView, Leases, Stored};
 use super::local::Local;
 use super::outbox::Outbox;
 use super::view::{FunctionView, Query, Refusal, ReloadCounts, Status};
 use crate::config::Config;
 use crate::link::{Change, Report};
-use crate::model::{Function, Provider, Readiness};
+use crate::model::{Failure, Function, LeaseSettings, Provider, Readiness};
 use crate::scaling::{Event, Spec};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +45,9 @@ pub struct Gateway {
     from_files: Holdings,
     local: Local,
     fixed: Fixed,
+    leases: Leases,
+    /// The public listener's address.
+    listen: SocketAddr,
     outbox: Outbox,
     notices: mpsc::UnboundedSender<Notice>,
     reload_counts: ReloadCounts,
@@ -51,6 +56,7 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(
         inputs: Inputs,
+        listen: SocketAddr,
         local: Local,
         outbox: Outbox,
         notices: mpsc::UnboundedSender<Notice>,
@@ -63,6 +69,8 @@ impl Gateway {
             from_files: Holdings::default(),
             local,
             fixed: Fixed::new(),
+            leases: Leases::new(outbox.workers().clone()),
+            listen,
             outbox,
             notices,
             reload_counts: ReloadCounts::default(),
@@ -71,10 +79,20 @@ impl Gateway {
 
     /// Applies the first config, and takes over what an earlier gateway left.
     pub async fn load(&mut self, config: Option<Config>) -> io::Result<()> {
+        let config = config
+            .map(|it| self.check_exposure(it))
+            .transpose()
+            .map_err(io::Error::other)?;
         let leftovers = self.local.find_leftovers().await?;
+        let stored = match self.local.state() {
+            Some(state) => self.leases.open(state).await?,
+            None => Stored::default(),
+        };
         if let Some(config) = config {
             self.apply_config(config);
         }
+        let (leases, mut around) = self.leases();
+        leases.restore(stored, &leftovers, &mut around);
         self.local.take_over(leftovers, &mut self.outbox);
         self.flush();
         Ok(())
@@ -87,7 +105,11 @@ impl Gateway {
             let is_draining = self.stage.get() == Stage::Draining;
             tokio::select! {
                 outcome = &mut end => return Ok(outcome),
-                Some(report) = self.inputs.reports.recv() => self.hear(report)?,
+                Some(report) = self.inputs.reports.recv() => self.hear_all(report)?,
+                event = self.leases.wait() => {
+                    let (leases, mut around) = self.leases();
+                    leases.handle(event, &mut around);
+                }
                 () = self.local.wait() => {}
                 Some(answer) = self.fixed.next_answer() => self.fixed.hear(answer, &mut self.outbox),
                 Some(reload) = self.inputs.reloads.recv(), if !is_draining => self.reload(reload),
@@ -109,6 +131,10 @@ impl Gateway {
             let _ = self.hear(report);
         }
         self.notify(Notice::Drained);
+        let (leases, mut around) = self.leases();
+        if let Err(cause) = leases.close(&mut around).await {
+            error!("{cause}");
+        }
         drop(self.inputs);
         self.local.stop_all(&mut self.outbox).await;
     }
@@ -118,9 +144,31 @@ impl Gateway {
         let _ = self.notices.send(notice);
     }
 
+    fn leases(&mut self) -> (&mut Leases, Around<'_>) {
+        let around = Around {
+            catalog: &self.catalog,
+            local: &mut self.local,
+            outbox: &mut self.outbox,
+        };
+        (&mut self.leases, around)
+    }
+
     fn flush(&mut self) {
+        let (leases, mut around) = self.leases();
+        leases.act(&mut around);
         self.local.act(&mut self.outbox);
         self.outbox.flush();
+    }
+
+    /// Takes the reports that have arrived with `first` too, so that one commit covers them.
+    fn hear_all(&mut self, first: Report) -> io::Result<()> {
+        self.hear(first)?;
+        for _ in 0..self.inputs.reports.len() {
+            if let Ok(report) = self.inputs.reports.try_recv() {
+                self.hear(report)?;
+            }
+        }
+        Ok(())
     }
 
     /// Each provider ignores the functions and instances of the others.
@@ -136,7 +184,14 @@ impl Gateway {
                 }
                 if waiting > 0 {
                     self.fixed.look_again(&function, &mut self.outbox);
+                } else {
+                    let (leases, mut around) = self.leases();
+                    leases.seats.note_no_demand(&function, &mut around);
                 }
+            }
+            Report::Lease(report) => {
+                let (leases, mut around) = self.leases();
+                leases.hear(report, &mut around);
             }
             Report::Returned { function, instance } => {
                 self.local.handle(&function, Event::Returned(instance));
@@ -153,6 +208,9 @@ impl Gateway {
     }
 
     fn reload(&mut self, reload: Reload) {
+        let reload = reload
+            .map_err(|it| it.to_string())
+            .and_then(|it| self.check_exposure(it));
         let was_stale = std::mem::replace(&mut self.reload_counts.stale, reload.is_err());
         match reload {
             Ok(config) => {
@@ -170,6 +228,20 @@ impl Gateway {
                 error!("the config is broken, so the running one stays\n{problem}");
             }
         }
+    }
+
+    fn check_exposure(&self, config: Config) -> Result<Config, String> {
+        let leases = config.settings.leases.as_ref();
+        if leases.is_some_and(LeaseSettings::is_only_for_loopback)
+            && !self.listen.ip().to_canonical().is_loopback()
+        {
+            return Err(format!(
+                "--listen {} is not on loopback, so anyone could create a lease and start a process; {}",
+                self.listen,
+                LeaseSettings::HOW_TO_EXPOSE
+            ));
+        }
+        Ok(config)
     }
 
     /// Returns how many things changed.
@@ -214,6 +286,12 @@ impl Gateway {
             name, concurrency, ..
         } = function;
         match &function.provider {
+            Provider::Process(_) if function.has_seats() => {
+                self.local.remove(name);
+                self.fixed.remove(name, &mut self.outbox);
+                self.outbox
+                    .push(Change::FailWaiters(name.clone(), Failure::FunctionRemoved));
+            }
             Provider::Process(process) => {
                 self.fixed.remove(name, &mut self.outbox);
                 let spec = Spec {
@@ -246,12 +324,25 @@ impl Gateway {
                 let _ = reply.send(Status {
                     functions,
                     reloads: self.reload_counts,
+                    leases: self.leases.counts(),
                 });
             }
             Query::Routes(reply) => _ = reply.send(self.catalog.routes().cloned().collect()),
+            Query::Describe(leases, reply) => {
+                let describe = |lease: crate::link::Living| {
+                    let instances = self.leases.seats.instances_of(lease.id, &self.local);
+                    LeaseView::new(lease, instances)
+                };
+                let _ = reply.send(leases.into_iter().map(describe).collect());
+            }
             Query::Restart(name, accepted, outcome) => {
+                let has_seats = self
+                    .catalog
+                    .function(&name)
+                    .is_some_and(|it| it.has_seats());
                 let _ = accepted.send(match self.catalog.function(&name).map(|it| &it.provider) {
                     None => Err(Refusal::UnknownFunction),
+                    Some(_) if has_seats => Err(Refusal::Leased),
                     Some(Provider::Fixed(_) | Provider::Executor(_)) => Err(Refusal::NotLocal),
                     Some(Provider::Process(_)) if self.stage.get() != Stage::Serving => {
                         Err(Refusal::Draining)
@@ -278,8 +369,12 @@ impl Gateway {
                 .local
                 .instances(name)
                 .chain(self.fixed.instances(name))
+                .chain(self.leases.seats.instances_at(name, &self.local))
                 .collect(),
-            counts: self.local.counts(name),
+            counts: function
+                .has_seats()
+                .then(|| self.leases.seats.counts(name))
+                .or(self.local.counts(name)),
         }
     }
 }

@@ -66,7 +66,10 @@ pub async fn log(mut incidents: mpsc::Receiver<Incident>, dropped: Arc<AtomicU64
 
 /// Any public port gets a stream of these.
 fn is_routine(failure: Failure) -> bool {
-    matches!(failure, Failure::NoRoute | Failure::WrongMethod)
+    matches!(
+        failure,
+        Failure::NoRoute | Failure::WrongMethod | Failure::LeaseEnded | Failure::NothingToRenew
+    )
 }
 
 fn write(incident: &Incident) {

@@ -21,7 +21,7 @@ use super::incidents;
 use super::local::Local;
 use super::outbox::Outbox;
 use super::state::StateDir;
-use crate::link::{Order, Reporter, Reports, Workers};
+use crate::link::{LeaseOrder, Order, Reporter, Reports, Workers};
 
 /// How long the workers get to close what they were told to cut.
 const CUT_LIMIT: Duration = Duration::from_secs(1);
@@ -61,6 +61,8 @@ pub fn run(setup: Setup) -> io::Result<()> {
 async fn live(setup: Setup) -> io::Result<()> {
     let mut stop_signals = StopSignals::new()?;
     let hangup = signal(SignalKind::hangup())?;
+    // Ignored, so that a limit on file size fails a write and does not end the gateway.
+    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let listen = setup.public.local_addr()?;
     let admin_address = setup
         .admin
@@ -80,7 +82,13 @@ async fn live(setup: Setup) -> io::Result<()> {
         batches,
     };
     let outbox = Outbox::new(workers.clone(), setup.reporter.clone());
-    let mut gateway = Gateway::new(inputs, Local::new(setup.state)?, outbox, notice_sender);
+    let mut gateway = Gateway::new(
+        inputs,
+        listen,
+        Local::new(setup.state)?,
+        outbox,
+        notice_sender,
+    );
     let admin = Rc::new(Admin {
         token: setup.admin_token,
         queries: query_sender,
@@ -124,6 +132,10 @@ async fn live(setup: Setup) -> io::Result<()> {
     let stage = gateway.stage.clone();
     let serving = async {
         if on_loaded.await.is_ok() {
+            // Restoring may have taken a while, and a lease's TTL counts from the end of that.
+            workers.ask(Order::Confirm).await;
+            workers.tell(|| Order::Lease(LeaseOrder::Reprieve));
+            workers.tell(|| Order::Lease(LeaseOrder::Begin));
             workers.mailboxes()[0].send(Order::Listen(setup.public));
             workers.ask(Order::Confirm).await;
             stage.set(Stage::Serving);

@@ -7,10 +7,14 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::model::{LeaseId, Seat};
+
 const LOCK: &str = "lock";
 const RECORDS: &str = "instances";
 const LOGS: &str = "logs";
 const SOCKETS: &str = "sockets";
+const SCRATCH: &str = "scratch";
+const LEASES: &str = "leases.redb";
 const PRIVATE: u32 = 0o700;
 /// The kernel takes 107 bytes. The rest is for servers that first bind to a name with a suffix.
 const MAX_SOCKET_PATH_BYTES: usize = 96;
@@ -65,9 +69,21 @@ impl StateDir {
         self.path.join(RECORDS)
     }
 
+    pub fn lease_store(&self) -> PathBuf {
+        self.path.join(LEASES)
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        self.path.join(SCRATCH)
+    }
+
+    pub fn scratch_of(&self, lease: LeaseId) -> PathBuf {
+        self.scratch().join(lease.to_string())
+    }
+
     pub fn logs(&self, function: &str) -> PathBuf {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-        let name = utf8_percent_encode(function, ESCAPED).to_string();
+        let name = utf8_percent_encode(Seat::function_of(function), ESCAPED).to_string();
         self.path.join(LOGS).join(name)
     }
 
@@ -94,7 +110,7 @@ fn prepare(path: &Path) -> io::Result<(PathBuf, File)> {
     if is_ours(&path.metadata()?) && fs::read_dir(&path)?.next().is_none() {
         make_private(&path)?;
     }
-    for folder in [RECORDS, LOGS, SOCKETS] {
+    for folder in [RECORDS, LOGS, SOCKETS, SCRATCH] {
         make_private(&path.join(folder))?;
     }
     let lock = File::options()

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
+use super::leases::{LeaseCounts, LeaseView};
 use super::local::RestartReply;
+use crate::link::Living;
 use crate::model::{FunctionName, InstanceId, Route};
 
 pub enum Query {
     Status(oneshot::Sender<Status>),
     Routes(oneshot::Sender<Vec<Arc<Route>>>),
+    /// Adds their instances to these leases.
+    Describe(Vec<Living>, oneshot::Sender<Vec<LeaseView>>),
     /// The first reply comes at once. If it is `Ok`, the second follows.
     Restart(
         FunctionName,
@@ -23,6 +27,7 @@ pub enum Query {
 pub enum Refusal {
     UnknownFunction,
     NotLocal,
+    Leased,
     Draining,
 }
 
@@ -30,6 +35,7 @@ pub enum Refusal {
 pub struct Status {
     pub functions: Vec<FunctionView>,
     pub reloads: ReloadCounts,
+    pub leases: LeaseCounts,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,6 +68,9 @@ pub struct ProcessCounts {
 #[derive(Debug, Serialize)]
 pub struct InstanceView {
     pub id: InstanceId,
+    /// The lease that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
     pub state: InstanceState,
     pub address: Option<String>,
     pub pid: Option<i32>,

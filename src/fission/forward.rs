@@ -3,6 +3,7 @@
 use super::path;
 use crate::forwarding::{Sender, has_prefix, speaks_for_a_proxy, write_forwarded_for};
 use crate::http1::{RequestHead, put_field};
+use crate::lease::api::bears_token;
 use crate::model::{Callee, Failure};
 use crate::trace::Span;
 
@@ -48,7 +49,10 @@ pub fn write_fields(
                 continue;
             }
             names_a_host |= is_host;
-        } else if is_the_routers(field.name) || (span.is_some() && is("traceparent")) {
+        } else if is_the_routers(field.name)
+            || bears_token(field)
+            || (span.is_some() && is("traceparent"))
+        {
             continue;
         }
         put_canonical(out, "", field.name, field.value);

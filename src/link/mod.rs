@@ -4,6 +4,7 @@
 //! [`Report`]s to control.
 
 mod instance;
+mod lease;
 mod mailbox;
 mod order;
 mod report;
@@ -11,6 +12,7 @@ mod stats;
 mod visit;
 
 pub use instance::*;
+pub use lease::*;
 pub use mailbox::*;
 pub use order::*;
 pub use report::*;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{Loan, Observer, Usage, WorkerStats};
+use super::{LeaseMail, LeaseOrder, Loan, Observer, Usage, WorkerStats};
 use crate::model::{
-    Failure, Function, FunctionName, InstanceId, Listener, Refusal, Route, RouteKey, Router,
-    Settings,
+    Failure, Function, FunctionName, InstanceId, LeaseId, Listener, Refusal, Route, RouteKey,
+    Router, Settings,
 };
 
 /// Where a worker sends its answer to a question from control.
@@ -34,6 +34,7 @@ pub enum Order {
     Drain(Reply<()>),
     /// Cut every exchange that is still in flight, which ends a drain.
     Cut,
+    Lease(LeaseOrder),
     Peer(PeerOrder),
 }
 
@@ -58,6 +59,8 @@ pub enum Change {
     StartEnded(FunctionName),
     /// No instance is coming: fail the requests that wait now.
     FailWaiters(FunctionName, Failure),
+    /// Drops any pass for this lease.
+    EndLease(LeaseId),
 }
 
 /// What workers ask of each other.
@@ -77,6 +80,7 @@ pub enum PeerOrder {
     SlotFreed(FunctionName),
     /// To the ticket's worker, also from control. A loan that has slots comes with one claimed.
     Admit(Ticket, Result<Arc<Loan>, Refusal>),
+    Lease(LeaseMail),
 }
 
 /// Where a connection came from, and what it came to.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::mpsc;
 
-use super::Ticket;
+use super::{LeaseReport, Ticket};
 use crate::model::{Address, Failure, FunctionName, InstanceId, RouteKey};
 
 /// Incidents past this many unread ones are counted, not kept.
@@ -37,6 +37,7 @@ pub enum Report {
     },
     /// About a function whose instances come from Fission's executor.
     Executor(FunctionName, ExecutorReport),
+    Lease(LeaseReport),
     /// A worker's thread has ended, which only a bug can cause.
     WorkerLost,
 }

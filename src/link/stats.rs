@@ -22,6 +22,7 @@ pub struct WorkerStats {
     /// Only the functions that this worker has called or holds a queue for.
     pub functions: Vec<(FunctionName, FunctionStats)>,
     pub router: RouterStats,
+    pub lease_renewals: u64,
 }
 
 /// What Fission's metrics need beyond [`FunctionStats`].

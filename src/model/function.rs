@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Executed};
+use super::{Address, Executed, Scope};
 
 /// Identifies a function across all sources.
 pub type FunctionName = Arc<str>;
@@ -28,6 +28,12 @@ pub struct Function {
 }
 
 impl Function {
+    /// Whether its requests go to each lease's own [`Seat`](super::Seat), and none to itself.
+    #[inline]
+    pub fn has_seats(&self) -> bool {
+        matches!(&self.provider, Provider::Process(process) if process.scope == Scope::Lease)
+    }
+
     /// How many more instances control could provide, beside those `running`.
     pub fn room_to_start(&self, running: usize) -> usize {
         let most = match &self.provider {
@@ -54,6 +60,7 @@ pub enum Provider {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
     pub launch: Launch,
+    pub scope: Scope,
     pub min: u32,
     pub max: u32,
     pub idle: Duration,

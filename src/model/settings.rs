@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::LeaseSettings;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// Peers whose forwarding headers and request ids are believed.
@@ -13,6 +15,8 @@ pub struct Settings {
     pub client_idle: Duration,
     /// How long a request's head may take to arrive.
     pub head_timeout: Duration,
+    /// `None` turns the lease API off.
+    pub leases: Option<LeaseSettings>,
 }
 
 impl Default for Settings {
@@ -22,6 +26,7 @@ impl Default for Settings {
             // Longer than load balancers keep theirs, so that they close first.
             client_idle: Duration::from_secs(16 * 60),
             head_timeout: Duration::from_secs(10),
+            leases: None,
         }
     }
 }

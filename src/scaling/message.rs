@@ -32,6 +32,8 @@ pub enum Event {
     /// The function is new, or was edited.
     Defined(Arc<Spec>),
     Removed,
+    /// The same, and its instances are stopped whether or not their loans have returned.
+    Ended,
     /// Replace the instances, or start one if none runs. Answered by [`Action::Replaced`].
     Restart,
     /// This many requests have no slot. Counted after the newest [`Action::Lend`].

@@ -83,6 +83,7 @@ impl Pool {
                 self.undefine();
                 self.recall_where(Recall::Outdated, |_| true);
             }
+            Event::Ended => self.shut_down(),
             Event::Restart if self.spec.is_some() => {
                 self.backoff = Backoff::default();
                 self.begin_replacement(1);

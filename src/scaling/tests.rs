@@ -12,6 +12,7 @@ pub const IDLE: Duration = Duration::from_secs(2);
 
 pub fn spec(concurrency: u32, max: u32, edit: impl FnOnce(&mut Process)) -> Arc<Spec> {
     let mut process = Process {
+        scope: Default::default(),
         launch: Launch {
             command: vec!["server".into()],
             dir: "/".into(),

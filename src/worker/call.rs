@@ -1,5 +1,6 @@
 //! A request that is bound for a function: where it goes, how long it may take, how it has fared.
 
+use std::cell::RefMut;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,16 +8,20 @@ use std::time::Duration;
 
 use super::function::LiveFunction;
 use super::instance::Instance;
+use super::leases::LeaseUse;
 use super::series::SharedSeries;
 use super::tables::LiveRoute;
 use crate::fission::sticky::StickyKey;
+use crate::link::FunctionStats;
 use crate::model::{Cause, Failure, Tick, TimeLimit};
 
 pub struct Call {
     pub route: Rc<LiveRoute>,
     /// Which of the route's targets was chosen.
     pub target: usize,
+    /// The target's, or the seat of `lease` at it.
     pub function: Rc<LiveFunction>,
+    pub lease: Option<LeaseUse>,
     /// The longest wait for anything to move.
     pub timeout: Duration,
     /// Fission's limit, which takes the place of `timeout` once there is an instance.
@@ -45,6 +50,7 @@ impl Call {
             route,
             target,
             function,
+            lease: None,
             timeout,
             time_limit: None,
             sticky_key: None,
@@ -55,6 +61,11 @@ impl Call {
             cause: None,
             replied: None,
         }
+    }
+
+    #[inline]
+    pub fn stats(&self) -> RefMut<'_, FunctionStats> {
+        self.route.targets[self.target].function.stats()
     }
 
     /// When a stream is over, and why, if nothing comes from the function after `heard`.
@@ -71,6 +82,6 @@ impl Call {
 impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
-        self.function.stats().in_flight -= 1;
+        self.stats().in_flight -= 1;
     }
 }

@@ -24,7 +24,7 @@ impl Client<'_> {
         let now = self.worker.now();
         let latency = now.since(self.request.arrived);
         call.replied = Some(now);
-        call.function.stats().latency.observe(latency);
+        call.stats().latency.observe(latency);
         if let (Some(series), Some(router)) = (&call.series, &self.request.router) {
             series
                 .borrow_mut()
@@ -47,7 +47,7 @@ impl Client<'_> {
             if call.replied.is_none() {
                 self.note_reply(call, status);
             }
-            call.function.stats().statuses.add(status, 1);
+            call.stats().statuses.add(status, 1);
             if let Some(observer) = &*self.worker.observer.borrow() {
                 observer.tell(|| self.visit(call, status, outcome.err()));
             }
@@ -67,7 +67,7 @@ impl Client<'_> {
     ) -> Result<(), Failure> {
         let worker = self.worker;
         match call {
-            Some(call) => call.function.stats().failures.add(failure, 1),
+            Some(call) => call.stats().failures.add(failure, 1),
             None => worker.refusals.borrow_mut().add(failure, 1),
         }
         worker.reporter.incident(|| Incident {

@@ -150,6 +150,10 @@ async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: Peer, idle: &mut I
                 client.answer(&mut exchange, &answer);
                 (None, Ok(()))
             }
+            Err(Detour::Lease(call)) => (
+                None,
+                Box::pin(client.serve_lease_api(&mut exchange, call)).await,
+            ),
             Err(Detour::Refuse(failure)) => (None, Err(failure)),
             Err(Detour::Gather(gathering)) => {
                 match Box::pin(client.gather(&mut exchange, gathering)).await {

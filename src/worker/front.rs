@@ -8,6 +8,7 @@ use super::Worker;
 use super::call::Call;
 use super::connection::Client;
 use super::gather::Gathering;
+use super::leases::{ApiCall, LeaseUse};
 use super::request::Request;
 use crate::forwarding::{self, Sender};
 use crate::http1::{Answer, Exchange, FieldSpace, MAX_HEAD_BYTES, RequestHead};
@@ -26,6 +27,7 @@ pub enum Detour {
     Refuse(Failure),
     /// The decision needs the whole body: plan again once it has come.
     Gather(Gathering),
+    Lease(ApiCall),
 }
 
 impl From<Failure> for Detour {
@@ -130,7 +132,9 @@ impl<'a> Planning<'a> {
             }
             (Listener::Internal, Some(router)) => self.internal(router, &tables.internal),
             (Listener::Internal, None) => Err(Failure::NoRoute.into()),
-            (Listener::Public, Some(router)) if tables.routes.is_empty() => {
+            (Listener::Public, Some(router))
+                if tables.routes.is_empty() && self.worker.settings.borrow().leases.is_none() =>
+            {
                 self.public(router, &tables.triggers)
             }
             (Listener::Public, router) => match (self.native(), router) {
@@ -157,8 +161,17 @@ impl<'a> Planning<'a> {
         self.request.identify(worker, given_id.flatten());
 
         let (tables, mut scratch) = (worker.tables.borrow(), worker.path_scratch.borrow_mut());
-        let raw_path = head.path.as_bytes();
-        let path = routing::normalize(raw_path, &mut scratch).map_err(|_| Failure::BadPath)?;
+        let mut raw_path = head.path.as_bytes();
+        let mut path = routing::normalize(raw_path, &mut scratch).map_err(|_| Failure::BadPath)?;
+        let claimed = self.read_lease(path)?;
+        if claimed.segments > 0 {
+            raw_path = routing::strip_segments(raw_path, claimed.segments);
+            path = match routing::strip_segments(path, claimed.segments) {
+                [] => b"/",
+                rest => rest,
+            };
+            self.request.describe(head.method, path);
+        }
         let route = match tables.routes.lookup(head.method, head.host, path) {
             Lookup::Found(route) => route,
             Lookup::NotFound => return Err(Failure::NoRoute.into()),
@@ -168,6 +181,13 @@ impl<'a> Planning<'a> {
             }
         };
         let mut call = Call::new(route.clone(), route.draw_target(worker));
+        // A probe is no use of a lease, and never reaches an instance that is a lease's own.
+        if !route.definition.probe {
+            if claimed.claim.is_none() && call.function.definition().has_seats() {
+                return Err(Failure::TokenMissing.into());
+            }
+            call.lease = claimed.claim.map(LeaseUse::new);
+        }
         let path = routing::strip_segments(raw_path, route.definition.strip);
         let host = head.write(path, self.out, |out| {
             forwarding::write_request_fields(head, sender, self.request.id(), out);

@@ -27,6 +27,9 @@ impl Client<'_> {
     ) -> Result<(), Failure> {
         let (mut kept, mut timeouts) = (None, 0);
         loop {
+            while let Err((claim, verb)) = self.admit_under_lease(call) {
+                Box::pin(self.ask_owner(claim, verb)).await?;
+            }
             let admitted = match kept.or_else(|| self.admit_at_once(call)) {
                 Some(permit) => Ok(permit),
                 None if is_probe_of_a_process(call) => {
@@ -46,7 +49,15 @@ impl Client<'_> {
                 Err(failure) if was_never_sent(failure) => {
                     Box::pin(self.prepare_redial(call, permit, failure, &mut timeouts)).await?
                 }
-                outcome => return outcome,
+                Err(failure) => match &call.lease {
+                    Some(lease) if lease.is_seated && failure == Failure::FunctionRemoved => None,
+                    // Its instance was stopped under it.
+                    Some(lease) if lease.has_ended() && failure == Failure::ClosedBeforeReply => {
+                        return Err(Failure::LeaseEnded);
+                    }
+                    _ => return Err(failure),
+                },
+                Ok(()) => return Ok(()),
             };
         }
     }

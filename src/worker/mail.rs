@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::{Phase, Worker, accept, connection};
+use super::{Phase, Worker, accept, connection, leases};
 use crate::link::{MailboxFull, Order, PeerOrder, Reply, WorkerStats};
 use crate::model::{Failure, Listener};
 use crate::sys::reactor::{self, ReceiveGroup, Receiver, Socket};
@@ -123,6 +123,7 @@ fn obey(worker: &'static Worker, order: Order) {
                 refusals: worker.refusals.borrow().clone(),
                 functions: worker.tables.borrow().stats(),
                 router: worker.router_stats.snapshot(worker.now()),
+                lease_renewals: worker.leases.renewals(),
             });
         }
         Order::Drain(reply) => {
@@ -130,6 +131,7 @@ fn obey(worker: &'static Worker, order: Order) {
             reactor::spawn(report_drained(worker, reply));
         }
         Order::Cut => enter(worker, Phase::Cut),
+        Order::Lease(order) => leases::obey(worker, order),
         Order::Peer(order) => obey_peer(worker, order),
     }
 }
@@ -150,7 +152,8 @@ fn obey_peer(worker: &'static Worker, order: PeerOrder) {
         },
         PeerOrder::Withdraw(name, ticket) => _ = function(&name).map(|f| f.withdraw(ticket)),
         PeerOrder::SlotFreed(name) => _ = function(&name).map(|f| f.serve_queue()),
-        PeerOrder::Admit(ticket, outcome) => worker.tickets.settle(worker, ticket, outcome),
+        PeerOrder::Admit(ticket, outcome) => worker.admit(ticket, outcome),
+        PeerOrder::Lease(mail) => leases::read_mail(worker, mail),
     }
 }
 

@@ -15,6 +15,7 @@ mod function;
 mod gather;
 mod instance;
 mod invoke;
+mod leases;
 mod mail;
 mod outgoing;
 mod pool;
@@ -60,7 +61,8 @@ struct Worker {
     alarms: alarms::Alarms,
     mail: mail::OwnMail,
     spares: spares::Spares,
-    tickets: tickets::Tickets,
+    tickets: tickets::Tickets<tickets::Admission>,
+    leases: leases::Leases,
     connections_accepted: Cell<u64>,
     refusals: RefCell<Tally<Failure>>,
     router_stats: series::RouterCounts,
@@ -95,6 +97,7 @@ impl Worker {
             mail: mail::OwnMail::default(),
             spares: spares::Spares::default(),
             tickets: tickets::Tickets::default(),
+            leases: leases::Leases::default(),
             connections_accepted: Cell::new(0),
             refusals: RefCell::default(),
             router_stats: series::RouterCounts::default(),

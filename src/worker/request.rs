@@ -10,6 +10,7 @@ use super::{Phase, Worker};
 use crate::cors::Grant;
 use crate::fission::errors::Circumstances;
 use crate::http1::{Answer, Exchange, ReplyHead, put_field};
+use crate::lease::token;
 use crate::model::{Failure, Refusal, Tick};
 use crate::trace::Span;
 use crate::{fission, forwarding};
@@ -28,6 +29,10 @@ pub struct Request {
     pub cors: Grant,
     /// The value of `Allow`, for a request with the wrong method.
     pub allowed_methods: String,
+    /// What a refusal tells the client beside its reason.
+    pub explanation: String,
+    /// The page that called the lease API, if one did and may.
+    pub lease_origin: Vec<u8>,
     /// Only for a request that is served in Fission's dialect.
     pub router: Option<RouterRequest>,
 }
@@ -82,12 +87,19 @@ impl Request {
         self.span = Span::default();
         self.cors.clear();
         self.router = None;
+        self.explanation.clear();
+        self.lease_origin.clear();
+        self.describe(method, path.as_bytes());
+    }
+
+    #[inline]
+    pub fn describe(&mut self, method: &str, path: &[u8]) {
         self.line.clear();
         self.line
             .extend_from_slice(&method.as_bytes()[..method.len().min(32)]);
         self.line.push(b' ');
         self.line
-            .extend_from_slice(&path.as_bytes()[..path.len().min(MAX_LOGGED_PATH_BYTES)]);
+            .extend_from_slice(&path[..path.len().min(MAX_LOGGED_PATH_BYTES)]);
     }
 
     #[inline]
@@ -111,7 +123,7 @@ impl Request {
     }
 
     pub fn line_text(&self) -> String {
-        String::from_utf8_lossy(self.line.trim_ascii()).into_owned()
+        String::from_utf8_lossy(&token::redact(self.line.trim_ascii())).into_owned()
     }
 
     /// Writes the end-to-end fields of the reply to this request.
@@ -146,7 +158,11 @@ impl Request {
             exchange.make_last();
         }
         exchange.answer(answer, out, |head, out| {
-            self.write_reply_fields(worker, head, out)
+            self.write_reply_fields(worker, head, out);
+            if !self.lease_origin.is_empty() {
+                put_field(out, "Access-Control-Allow-Origin", &self.lease_origin);
+                put_field(out, "Vary", b"Origin");
+            }
         });
     }
 
@@ -166,11 +182,16 @@ impl Request {
         }
         let answer = Answer::json(
             failure.verdict().status,
-            forwarding::error_body(failure, &self.id),
+            forwarding::error_body(failure, &self.id, &self.explanation),
         );
         match failure {
             Failure::WrongMethod => answer.with("Allow", self.allowed_methods.as_str()),
-            Failure::QueueFull | Failure::Overloaded => answer.with("Retry-After", "1"),
+            Failure::QueueFull
+            | Failure::Overloaded
+            | Failure::TooManyLeases
+            | Failure::StoreDown => answer.with("Retry-After", "1"),
+            Failure::KeyRefused => answer.with("WWW-Authenticate", "Bearer"),
+            _ if answer.status == 401 => answer.with("WWW-Authenticate", "Fngate-Lease"),
             _ => answer,
         }
     }

@@ -10,7 +10,7 @@ use super::Worker;
 use super::function::LiveFunction;
 use super::router::{LiveRouter, Prepared};
 use crate::link::{Change, FunctionStats};
-use crate::model::{Failure, FunctionName, Listener, Route, Target, Tick};
+use crate::model::{Failure, FunctionName, LeaseId, Listener, Route, Seat, Target, Tick};
 use crate::routing::{RouteTable, pick_weighted};
 
 pub type Routes = RouteTable<Rc<LiveRoute>>;
@@ -23,7 +23,12 @@ pub struct Tables {
     pub internal: Routes,
     pub router: Option<Rc<LiveRouter>>,
     functions: HashMap<FunctionName, Rc<LiveFunction>>,
+    /// Those of `functions` that are seats.
+    seats: HashMap<LeaseId, Vec<LiveSeat>>,
 }
+
+/// With the name of the function that it is at.
+type LiveSeat = (Box<str>, Rc<LiveFunction>);
 
 /// A route with its targets looked up. An exchange keeps the one that it matched.
 pub struct LiveRoute {
@@ -53,9 +58,21 @@ impl Tables {
         self.functions.get(name)
     }
 
+    #[inline]
+    pub fn seat(&self, lease: LeaseId, function: &str) -> Option<&Rc<LiveFunction>> {
+        let mut seats = self.seats.get(&lease)?.iter();
+        seats
+            .find(|(at, _)| &**at == function)
+            .map(|(_, seat)| seat)
+    }
+
     pub fn stats(&self) -> Vec<(FunctionName, FunctionStats)> {
         let used = |(name, live): (&FunctionName, &Rc<LiveFunction>)| {
-            live.stats_if_used().map(|stats| (name.clone(), stats))
+            let stats = live.stats_if_used()?;
+            Some((
+                Seat::parse(name).map_or_else(|| name.clone(), |seat| seat.function.into()),
+                stats,
+            ))
         };
         self.functions.iter().filter_map(used).collect()
     }
@@ -73,6 +90,10 @@ impl Tables {
                 Some(function) => function.redefine(definition.clone()),
                 None => {
                     let function = Rc::new(LiveFunction::new(worker, definition.clone()));
+                    if let Some(seat) = Seat::parse(&definition.name) {
+                        let seats = self.seats.entry(seat.lease).or_default();
+                        seats.push((seat.function.into(), function.clone()));
+                    }
                     self.functions.insert(definition.name.clone(), function);
                 }
             },
@@ -81,6 +102,13 @@ impl Tables {
                     function.is_removed.set(true);
                     function.fail_waiters(Failure::FunctionRemoved);
                     function.instances.take();
+                    if let Some(seat) = Seat::parse(name)
+                        && let Some(mut seats) = self.seats.remove(&seat.lease)
+                    {
+                        seats.retain(|(_, it)| !it.is_removed.get());
+                        self.seats
+                            .extend((!seats.is_empty()).then_some((seat.lease, seats)));
+                    }
                 }
             }
             Change::PutRoute(definition) => self.put_route(definition),
@@ -96,6 +124,7 @@ impl Tables {
             Change::StartBegan(name) => self.edit(name, |f| f.started_at.set(Tick::NEVER)),
             Change::StartEnded(name) => self.edit(name, |f| f.started_at.set(worker.now())),
             Change::FailWaiters(name, failure) => self.edit(name, |f| f.fail_waiters(*failure)),
+            Change::EndLease(id) => worker.leases.revoke(*id),
         }
     }
 

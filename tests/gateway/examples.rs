@@ -7,7 +7,7 @@ use crate::support::*;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
-fn serve_example(io: Io, name: &str) -> Gateway {
+pub fn serve_example(io: Io, name: &str) -> Gateway {
     let sandbox = Sandbox::new();
     for entry in fs::read_dir(Path::new(EXAMPLES).join(name))
         .unwrap()

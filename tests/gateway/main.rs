@@ -17,6 +17,7 @@ mod framing;
 mod headers;
 mod host;
 mod interim;
+mod leases;
 mod processes;
 mod recovery;
 mod reload;

@@ -97,6 +97,7 @@ headTimeout: 2s
         name: "a".into(),
         provider: Provider::Process(Box::new(Process {
             launch,
+            scope: Default::default(),
             min: 0,
             max: 1,
             idle: Duration::from_secs(5400),
@@ -135,6 +136,7 @@ headTimeout: 2s
         trusted_proxies: vec!["10.0.0.0/8".parse().unwrap(), "::1/128".parse().unwrap()],
         client_idle: Duration::from_secs(60),
         head_timeout: Duration::from_secs(2),
+        leases: None,
     };
     assert_eq!(config.settings, settings);
 }

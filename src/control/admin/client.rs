@@ -10,8 +10,10 @@ use tokio::net::TcpStream;
 
 use super::{AdminToken, Problem};
 use crate::control::client;
+use crate::control::leases::LeasePage;
+use crate::model::LeaseId;
 
-const MAX_REPLY_BYTES: usize = 1024 * 1024;
+const MAX_REPLY_BYTES: usize = 256 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -33,6 +35,21 @@ impl AdminClient {
     pub fn restart(&self, function: &str) -> Result<(), AdminError> {
         let name = utf8_percent_encode(function, NON_ALPHANUMERIC);
         self.call(Method::POST, &format!("/api/functions/{name}/restart"))
+            .map(drop)
+    }
+
+    pub fn leases(&self, after: Option<&str>) -> Result<LeasePage, AdminError> {
+        let after = after.map_or(String::new(), |id| format!("&after={id}"));
+        let page = self.call(
+            Method::GET,
+            &format!("/api/leases?limit={}{after}", super::leases::MAX_PAGE),
+        )?;
+        serde_json::from_value(page)
+            .map_err(|why| AdminError::BadReply(self.address, why.to_string()))
+    }
+
+    pub fn end_lease(&self, id: LeaseId) -> Result<(), AdminError> {
+        self.call(Method::DELETE, &format!("/api/leases/{id}"))
             .map(drop)
     }
 

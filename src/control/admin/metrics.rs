@@ -8,6 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
 
 use super::page::{Labels, Page};
+use crate::control::leases::LeaseCounts;
 use crate::control::view::{FunctionView, InstanceState, ProcessCounts, ReloadCounts, Status};
 use crate::link::{FunctionStats, Histogram, Tally, WorkerStats};
 use crate::model::{Failure, FunctionName};
@@ -18,6 +19,8 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 pub struct Scrape {
     pub functions: Vec<(FunctionView, FunctionStats)>,
     reloads: ReloadCounts,
+    leases: LeaseCounts,
+    lease_renewals: u64,
     connections: u64,
     connections_accepted: u64,
     refusals: Tally<Failure>,
@@ -41,6 +44,8 @@ impl Scrape {
         Self {
             functions: functions.collect(),
             reloads: status.reloads,
+            leases: status.leases,
+            lease_renewals: workers.iter().map(|it| it.lease_renewals).sum(),
             connections: workers.iter().map(|it| it.connections).sum(),
             connections_accepted: workers.iter().map(|it| it.connections_accepted).sum(),
             refusals,
@@ -146,6 +151,47 @@ impl Scrape {
         )
     }
 
+    fn encode_leases(&self, page: &mut Page) -> fmt::Result {
+        let (counts, only) = (self.leases, |value| [(Labels::new(), value)]);
+        let by = |label, pairs: [(&str, u64); 2]| {
+            pairs.map(|(value, count)| (vec![(label, value.to_owned())], count))
+        };
+        page.gauge("leases", "Leases that live", only(counts.live))?;
+        page.counter("leases_granted", "Leases created", only(counts.created))?;
+        page.counter(
+            "lease_renewals",
+            "Renewals by PUT",
+            only(self.lease_renewals),
+        )?;
+        let ends = [("expired", counts.expired), ("deleted", counts.deleted)];
+        page.counter(
+            "leases_ended",
+            "Leases whose end is durable",
+            by("reason", ends),
+        )?;
+        page.gauge(
+            "lease_cleanups",
+            "Ended leases not yet cleaned up",
+            only(counts.cleaning),
+        )?;
+        page.counter(
+            "lease_hook_failures",
+            "Failed calls to onEnd",
+            only(counts.hook_failures),
+        )?;
+        let commits = [("ok", counts.commits), ("failed", counts.commit_failures)];
+        page.counter(
+            "lease_commits",
+            "Commits to the lease store",
+            by("result", commits),
+        )?;
+        page.gauge(
+            "lease_store_failing",
+            "1 while commits fail",
+            only(counts.store_is_failing.into()),
+        )
+    }
+
     fn encode_gateway(&self, page: &mut Page) -> fmt::Result {
         let only = |value| [(Labels::new(), value)];
         page.gauge(
@@ -184,6 +230,7 @@ impl Collector for Scrape {
         let mut page = Page(encoder);
         self.encode_requests(&mut page)?;
         self.encode_instances(&mut page)?;
+        self.encode_leases(&mut page)?;
         self.encode_gateway(&mut page)
     }
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod guard;
+mod leases;
 mod metrics;
 pub mod page;
 
@@ -29,6 +30,7 @@ use super::gateway::Stage;
 use super::off_thread;
 use super::view::{FunctionView, Query, Refusal};
 use crate::link::{Order, WorkerStats, Workers};
+use crate::model::LeaseId;
 pub use client::{AdminClient, AdminError};
 pub use guard::AdminToken;
 use guard::{Access, Denial};
@@ -62,6 +64,8 @@ enum Endpoint {
     Functions,
     Routes,
     Restart(String),
+    Leases,
+    Lease(LeaseId),
 }
 
 /// What one listener offers.
@@ -150,6 +154,7 @@ impl Admin {
         let endpoint =
             endpoint.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "no such path"))?;
         let (allowed, allow) = match endpoint {
+            Endpoint::Lease(_) => (request.method() == Method::DELETE, "DELETE"),
             Endpoint::Restart(_) => (request.method() == Method::POST, "POST"),
             _ => (
                 matches!(*request.method(), Method::GET | Method::HEAD),
@@ -174,6 +179,8 @@ impl Admin {
             Endpoint::Metrics => self.metrics().await,
             Endpoint::Functions => self.functions().await,
             Endpoint::Routes => self.routes().await,
+            Endpoint::Leases => self.leases(request.uri().query().unwrap_or_default()).await,
+            Endpoint::Lease(id) => self.end_lease(id).await,
             Endpoint::Restart(function) => self.restart(&function).await,
         }
     }
@@ -235,6 +242,10 @@ impl Admin {
                 StatusCode::CONFLICT,
                 format!("{function:?} has no `run`, so there is nothing to restart"),
             ),
+            Refusal::Leased => Problem::new(
+                StatusCode::CONFLICT,
+                format!("the instances of {function:?} run until their leases end"),
+            ),
             Refusal::Draining => Problem::not_serving(),
         })?;
         match outcome.await {
@@ -283,6 +294,10 @@ impl Endpoint {
             "/metrics" => Self::Metrics,
             "/api/functions" => Self::Functions,
             "/api/routes" => Self::Routes,
+            "/api/leases" => Self::Leases,
+            _ if let Some(id) = path.strip_prefix("/api/leases/") => {
+                Self::Lease(LeaseId::parse(id.as_bytes())?)
+            }
             _ => {
                 let name = path
                     .strip_prefix("/api/functions/")?

@@ -21,12 +21,16 @@ use super::reaper::{Exit, Reaper};
 use super::record::{self, Leftover, Record};
 use crate::control::off_thread;
 use crate::control::state::StateDir;
-use crate::model::{Address, FunctionName, Transport};
+use crate::model::{Address, FunctionName, Seat, Transport};
 use crate::scaling::Spec;
 use crate::sys::procfs;
 
 /// How long SIGKILL may take. A process that frees much memory, or a GPU, needs seconds.
 const KILL_LIMIT: Duration = Duration::from_secs(30);
+
+/// A `stop` command that fails is run this often at most, within `stopGrace`.
+const STOP_ATTEMPTS: u32 = 3;
+const STOP_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// What all children share.
 pub struct Host {
@@ -79,7 +83,10 @@ impl Child {
 
         let (record, output) = (child.record.clone(), child.output.clone());
         let folder = child.host.state.records();
+        let scratch =
+            Seat::parse(&record.function).map(|seat| child.host.state.scratch_of(seat.lease));
         let spawned = child.host.reaper.spawn(move || {
+            scratch.map_or(Ok(()), std::fs::create_dir_all)?;
             let environment = Environment::new(&record, command::read_env_file(&record)?);
             let launch = &record.launch;
             let file = record.create(&folder)?;
@@ -186,8 +193,15 @@ impl Child {
         // First, while the links from parents to children are whole.
         self.refresh_family().await;
         if self.record.launch.stop.is_some() {
-            if let Err(error) = self.run_stop_command(deadline).await {
+            for attempt in 1..=STOP_ATTEMPTS {
+                let Err(error) = self.run_stop_command(deadline).await else {
+                    break;
+                };
                 warn!(%function, log = %self.output.path().display(), "the `stop` command failed: {error}");
+                if attempt == STOP_ATTEMPTS || Instant::now() + STOP_RETRY_PAUSE >= deadline {
+                    break;
+                }
+                tokio::time::sleep(STOP_RETRY_PAUSE).await;
             }
             self.refresh_family().await;
         }

@@ -31,15 +31,23 @@ use super::view::{InstanceState, InstanceView, ProcessCounts};
 use super::{off_thread, sleep_until};
 use crate::admission::Slots;
 use crate::link::{self, Change};
-use crate::model::{Address, FunctionName, InstanceId};
+use crate::model::{Address, Failure, FunctionName, InstanceId, Seat};
 use crate::scaling::{Action, Event, Phase, Recall, Scaler, Spec};
 use child::{Child, Host};
 pub use life::Fault;
 use life::{Command, Life, News};
 use output::Output;
-use record::Leftover;
+pub use record::Leftover;
 
 pub type RestartReply = oneshot::Sender<Result<(), Fault>>;
+
+/// What has become of the instance of a [`Seat`].
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    StartFailed(Failure),
+    Lost,
+    Gone,
+}
 
 struct Definition {
     spec: Arc<Spec>,
@@ -68,6 +76,7 @@ pub struct Local {
     news: mpsc::UnboundedReceiver<(InstanceId, News)>,
     news_sender: mpsc::UnboundedSender<(InstanceId, News)>,
     questions: JoinSet<Vec<(FunctionName, Event)>>,
+    fates: Vec<(FunctionName, Fate)>,
 }
 
 impl Local {
@@ -82,6 +91,7 @@ impl Local {
             news,
             news_sender,
             questions: JoinSet::new(),
+            fates: Vec::new(),
         })
     }
 
@@ -105,8 +115,25 @@ impl Local {
         }
     }
 
+    /// Removes the function, and stops its instances under any request in flight.
+    pub fn end(&mut self, function: &FunctionName) {
+        self.functions.remove(function);
+        self.handle(function, Event::Ended);
+        if self.scaler.instances(function).next().is_none() {
+            self.fates.push((function.clone(), Fate::Gone));
+        }
+    }
+
+    pub fn take_fates(&mut self) -> Vec<(FunctionName, Fate)> {
+        std::mem::take(&mut self.fates)
+    }
+
+    pub fn state(&self) -> Option<&StateDir> {
+        self.host.as_ref().map(|host| &host.state)
+    }
+
     pub async fn find_leftovers(&self) -> io::Result<Vec<Leftover>> {
-        let Some(folder) = self.host.as_ref().map(|host| host.state.records()) else {
+        let Some(folder) = self.state().map(StateDir::records) else {
             return Ok(Vec::new());
         };
         off_thread(move || record::read_leftovers(&folder)).await
@@ -147,6 +174,15 @@ impl Local {
     }
 
     pub fn handle(&mut self, function: &FunctionName, event: Event) {
+        let fate = match event {
+            Event::StartFailed(_, failure) => Some(Fate::StartFailed(failure)),
+            Event::Broke(_) | Event::Found { wanted: false, .. } => Some(Fate::Lost),
+            Event::Gone(_) => Some(Fate::Gone),
+            _ => None,
+        };
+        if let Some(fate) = fate.filter(|_| Seat::parse(function).is_some()) {
+            self.fates.push((function.clone(), fate));
+        }
         self.scaler.handle(function, event, link::now());
     }
 
@@ -166,6 +202,7 @@ impl Local {
         self.scaler.shut_down();
         self.act(outbox);
         while !self.instances.is_empty() {
+            self.fates.clear();
             self.wait().await;
             self.act(outbox);
         }
@@ -173,6 +210,9 @@ impl Local {
 
     /// Returns when there may be something to [`act`](Self::act) on. Safe to cancel.
     pub async fn wait(&mut self) {
+        if !self.fates.is_empty() {
+            return;
+        }
         tokio::select! {
             Some((instance, news)) = self.news.recv() => self.hear(instance, news),
             Some(answers) = self.questions.join_next() => {
@@ -245,6 +285,7 @@ impl Local {
         self.scaler.instances(function).filter_map(|(id, phase)| {
             let handle = self.instances.get(&id)?;
             Some(InstanceView {
+                lease: Seat::parse(&handle.function).map(|seat| seat.lease.to_string()),
                 id,
                 state: match phase {
                     Phase::Starting | Phase::Ready => InstanceState::Starting,

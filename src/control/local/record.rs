@@ -66,11 +66,16 @@ impl Record {
     }
 
     pub fn runs_like(&self, spec: &Spec) -> bool {
+        self.as_started(spec).runs_like(spec)
+    }
+
+    /// `spec`, with all that this instance was started with in place of what it says.
+    pub fn as_started(&self, spec: &Spec) -> Spec {
         let mut recorded = spec.clone();
         recorded.process.launch = self.launch.clone();
         recorded.process.group = self.group.clone();
         recorded.concurrency = self.concurrency;
-        recorded.runs_like(spec)
+        recorded
     }
 
     /// Writes the first line. The child adds the second.

@@ -188,6 +188,7 @@ impl Settings {
                 trusted_proxies: trusted_proxies.unwrap_or_default(),
                 client_idle: seconds(120),
                 head_timeout: seconds(10),
+                leases: None,
             },
             executor,
             cluster,

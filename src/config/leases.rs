@@ -1,0 +1,226 @@
+//! The `leases` section.
+
+use std::sync::Arc;
+
+use http::Uri;
+use schemars::{Schema, json_schema};
+
+use super::problem::{Problem, Problems, Span, quoted};
+use super::scalars::{Count, Scalar, Time};
+use super::section::{Field, Value, section};
+use super::yaml::{Content, Entry};
+use crate::lease::token;
+use crate::model::{Digest, Function, LeaseSettings, Renewal, Scope, param_variable};
+
+const MAX_LEASES: u32 = 100_000_000;
+const MIN_TTL_MILLIS: u64 = LeaseSettings::MIN_TTL.as_millis() as u64;
+
+section! {
+    pub(super) struct LeaseKeys {
+        /// How long a lease lives without a renewal, unless its client asks otherwise. Default: 5m.
+        "ttl" => ttl: Time<MIN_TTL_MILLIS>,
+        /// The longest TTL that a client may ask for. Default: 24h.
+        "maxTtl" => max_ttl: Time<MIN_TTL_MILLIS>,
+        /// How many leases may live at once. Default: 1000000.
+        "max" => max: Count<1, MAX_LEASES>,
+        /// `explicit` (the default): only PUT renews a lease. `use`: each request does too.
+        "renew" => renew: Renewal,
+        /// Whether `/_fngate/l/TOKEN/...` may stand in for the header. Default: false.
+        "inUrl" => in_url: bool,
+        /// The names that a client may set. Each reaches its instances as `$FNGATE_PARAM_NAME`.
+        "params" => params: Vec<ParamName>,
+        /// If there are any, a create needs `Authorization: Bearer` with one of them.
+        "keys" => keys: Vec<Key>,
+        /// Lets anyone create leases without a key, also off loopback. Default: false.
+        "open" => open: bool,
+        /// The web pages that may call the lease API, such as `https://app.example.com`.
+        "origins" => origins: Vec<Origin>,
+        /// A URL that gets a POST for each lease that ends, until it answers with 2xx.
+        "onEnd" => on_end: Uri,
+    }
+}
+
+/// `None` if the config has no use for leases. `proxies` is where it names trusted ones.
+pub(super) fn lower(
+    section: Field<LeaseKeys>,
+    functions: &[Function],
+    proxies: Option<Span>,
+    problems: &mut Problems,
+) -> Option<LeaseSettings> {
+    if section.span.is_none() && !functions.iter().any(Function::has_seats) {
+        return None;
+    }
+    let (keys, default) = (section.value.unwrap_or_default(), LeaseSettings::default());
+    let max_ttl = keys.max_ttl.value.map_or(default.max_ttl, |time| time.0);
+    let ttl = keys
+        .ttl
+        .value
+        .map_or(default.ttl.min(max_ttl), |time| time.0);
+    if ttl > max_ttl {
+        let message = format!(
+            "`ttl` is above the `maxTtl` of {}",
+            humantime::format_duration(max_ttl)
+        );
+        problems.add(keys.ttl.problem(message, "lower it, or raise `maxTtl`"));
+    }
+    check_params(&keys.params, problems);
+    let keys_are_bad = keys.keys.span.is_some() && keys.keys.value.is_none();
+    let settings = LeaseSettings {
+        ttl,
+        max_ttl,
+        max: keys.max.value.map_or(default.max, |count| count.0 as usize),
+        renew: keys.renew.value.unwrap_or(default.renew),
+        in_url: keys.in_url.value.unwrap_or(default.in_url),
+        params: keys
+            .params
+            .value
+            .into_iter()
+            .flatten()
+            .map(|it| it.0)
+            .collect(),
+        keys: keys
+            .keys
+            .value
+            .into_iter()
+            .flatten()
+            .map(|it| it.0)
+            .collect(),
+        open: keys.open.value.unwrap_or(default.open),
+        origins: keys
+            .origins
+            .value
+            .into_iter()
+            .flatten()
+            .map(|it| it.0)
+            .collect(),
+        on_end: keys.on_end.value,
+    };
+    if let Some(span) = proxies.filter(|_| settings.is_only_for_loopback() && !keys_are_bad) {
+        let message = "behind a proxy, anyone could create a lease and so start a process";
+        problems.add(Problem::new(span, message, LeaseSettings::HOW_TO_EXPOSE));
+    }
+    Some(settings)
+}
+
+fn check_params(params: &Field<Vec<ParamName>>, problems: &mut Problems) {
+    let mut variables = foldhash::HashSet::default();
+    for ParamName(name) in params.value.iter().flatten() {
+        let variable = param_variable(name);
+        if !variables.insert(variable.clone()) {
+            let message = format!(
+                "{} is the second param that becomes ${variable}",
+                quoted(name)
+            );
+            problems.add(params.problem(message, "remove or rename one"));
+        }
+    }
+}
+
+struct ParamName(String);
+
+impl Scalar for ParamName {
+    const EXPECTED: &str = "a name";
+    const EXAMPLE: &str = "repo";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        if (1..=63).contains(&text.len()) && text.bytes().all(allowed) {
+            return Ok(Self(text.to_string()));
+        }
+        Err("use up to 63 ASCII letters, digits, `_` and `-`".into())
+    }
+}
+
+/// Not a [`Scalar`], whose problems quote the text.
+struct Key(Digest);
+
+impl Value for Key {
+    fn read(entry: &Entry, problems: &mut Problems) -> Option<Self> {
+        match &entry.value.content {
+            Content::Scalar(key)
+                if !key.is_empty() && key.bytes().all(|it| it.is_ascii_graphic()) =>
+            {
+                return Some(Self(token::digest(key.as_bytes())));
+            }
+            _ => problems.add(Problem::new(
+                entry.key_span,
+                "a key is empty, or not fit for a header",
+                "use ASCII without spaces, such as the output of `openssl rand -hex 16`",
+            )),
+        }
+        None
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"type": "string", "minLength": 1})
+    }
+}
+
+struct Origin(String);
+
+impl Scalar for Origin {
+    const EXPECTED: &str = "an origin";
+    const EXAMPLE: &str = "https://app.example.com";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        let origin = text.strip_suffix('/').unwrap_or(text);
+        match origin.split_once("://") {
+            Some((_, host))
+                if origin.parse::<Uri>().is_ok() && !host.contains(['/', '?', '@', '*']) =>
+            {
+                Ok(Self(origin.to_owned()))
+            }
+            _ => Err("write a scheme and one host, as in `https://app.example.com:8443`".into()),
+        }
+    }
+}
+
+impl Scalar for Uri {
+    const EXPECTED: &str = "a URL";
+    const EXAMPLE: &str = "http://127.0.0.1:9000/ended";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        let is_plain = |url: &Self| {
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url
+                    .authority()
+                    .is_some_and(|it| !it.host().is_empty() && !it.as_str().contains('@'))
+        };
+        let url = text.parse().ok().filter(is_plain);
+        url.ok_or_else(|| "write `http://` or `https://` and a host, with no user name".into())
+    }
+}
+
+impl Scalar for Renewal {
+    const EXPECTED: &str = "`explicit` or `use`";
+    const EXAMPLE: &str = "use";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "explicit" => Ok(Self::Explicit),
+            "use" => Ok(Self::Use),
+            _ => Err("write `explicit` if only PUT renews a lease, or `use` if requests do".into()),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"enum": ["explicit", "use"]})
+    }
+}
+
+impl Scalar for Scope {
+    const EXPECTED: &str = "`shared` or `lease`";
+    const EXAMPLE: &str = "lease";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "shared" => Ok(Self::Shared),
+            "lease" => Ok(Self::Lease),
+            _ => Err("write `shared`, or `lease` for one private instance per lease".into()),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"enum": ["shared", "lease"]})
+    }
+}

@@ -1,0 +1,262 @@
+//! The store of a single gateway: a redb file in the state folder, made with the first lease.
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::panic::catch_unwind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use redb::backends::FileBackend;
+use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition};
+
+use super::store::{Batch, Pending, Store, StoreError};
+use super::untouched::Untouched;
+use crate::control::off_thread;
+use crate::lease::{Record, Write};
+use crate::model::LeaseId;
+
+const FORMAT_VERSION: u64 = 1;
+const VERSION_KEY: &str = "version";
+const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+const LEASES: TableDefinition<u64, &[u8]> = TableDefinition::new("leases");
+/// Records are read only at the start, so this need hold little more than the tree's branches.
+const CACHE_BYTES: usize = 8 << 20;
+/// A create waits behind one batch of expiries at most this large, which takes a few milliseconds.
+const BATCH_LIMIT: usize = 4096;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Embedded {
+    path: PathBuf,
+    /// `None` until it is needed, and after a failure, from which redb recovers only by reopening.
+    database: Arc<Mutex<Option<Database>>>,
+}
+
+impl Embedded {
+    /// Returns the store and all its records. A file that cannot be used is left as it was.
+    pub async fn open(path: PathBuf) -> Result<(Self, Vec<(LeaseId, Record)>), StoreError> {
+        off_thread(move || {
+            let store = Self {
+                path,
+                database: Arc::default(),
+            };
+            if !fs::exists(&store.path).map_err(|cause| store.error(cause.into()))? {
+                return Ok((store, Vec::new()));
+            }
+            let read = catch_unwind(|| read_all(&store.path));
+            let read = read.unwrap_or_else(|_| Err("it is damaged".into()));
+            let records = read.map_err(|cause| {
+                StoreError(format!(
+                    "{}. It is left untouched: start the fngate that wrote it, restore it from a \
+                     backup, or move it away to start with no leases",
+                    store.error(cause)
+                ))
+            })?;
+            store.using(|_| Ok(()))?;
+            Ok((store, records))
+        })
+        .await
+    }
+
+    fn using(&self, work: impl FnOnce(&Database) -> Result<(), Cause>) -> Result<(), StoreError> {
+        let mut kept = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        let attempt = || {
+            let database = kept.take().map_or_else(|| open_or_create(&self.path), Ok)?;
+            work(&database)?;
+            *kept = Some(database);
+            Ok(())
+        };
+        attempt().map_err(|cause| self.error(cause))
+    }
+
+    fn error(&self, cause: Cause) -> StoreError {
+        StoreError(format!(
+            "cannot use the lease store {}: {cause}",
+            self.path.display()
+        ))
+    }
+}
+
+impl Store for Embedded {
+    fn batch_limit(&self) -> usize {
+        BATCH_LIMIT
+    }
+
+    fn commit(&self, batch: Batch) -> Pending<()> {
+        let store = self.clone();
+        Box::pin(off_thread(move || {
+            store.using(|database| write(database, &batch))
+        }))
+    }
+
+    fn close(&self) -> Pending<()> {
+        let store = self.clone();
+        Box::pin(off_thread(move || {
+            let database = store
+                .database
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .take();
+            let closed = database.map_or(Ok(()), Database::close);
+            closed.map_err(|cause| store.error(cause.into()))
+        }))
+    }
+}
+
+fn builder() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+fn read_all(path: &Path) -> Result<Vec<(LeaseId, Record)>, Cause> {
+    let damaged = |cause: &dyn std::fmt::Display| format!("it is damaged ({cause})");
+    let database = builder()
+        .set_check_integrity_on_open(true)
+        .create_with_backend(Untouched::new(File::open(path)?)?)
+        .map_err(|cause| damaged(&cause))?;
+    let snapshot = database.begin_read()?;
+    let meta = snapshot.open_table(META).map_err(|cause| damaged(&cause))?;
+    match meta.get(VERSION_KEY)?.map(|version| version.value()) {
+        Some(FORMAT_VERSION) => {}
+        Some(other) => Err(format!(
+            "it has format {other}, and this fngate reads format {FORMAT_VERSION}"
+        ))?,
+        None => Err(damaged(&"it names no format"))?,
+    }
+    let leases = snapshot.open_table(LEASES)?;
+    let mut records = Vec::with_capacity(leases.len()? as usize);
+    for entry in leases.iter()? {
+        let (id, bytes) = entry?;
+        let id = LeaseId(id.value());
+        let record = Record::decode(bytes.value()).map_err(|why| format!("lease {id}: {why}"))?;
+        records.push((id, record));
+    }
+    Ok(records)
+}
+
+fn open_or_create(path: &Path) -> Result<Database, Cause> {
+    if fs::exists(path)? {
+        return Ok(builder().open(path)?);
+    }
+    // Made under another name, so that a crash cannot leave half a store, which would be refused.
+    let draft = path.with_extension("new");
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(true);
+    let file = options
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(&draft)?;
+    let database = builder().create_with_backend(FileBackend::new(file))?;
+    let transaction = database.begin_write()?;
+    transaction
+        .open_table(META)?
+        .insert(VERSION_KEY, FORMAT_VERSION)?;
+    transaction.open_table(LEASES)?;
+    transaction.commit()?;
+    fs::rename(&draft, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()?;
+    Ok(database)
+}
+
+fn write(database: &Database, batch: &[Write<LeaseId, Record>]) -> Result<(), Cause> {
+    let transaction = database.begin_write()?;
+    let mut leases = transaction.open_table(LEASES)?;
+    let mut bytes = Vec::new();
+    for write in batch {
+        match write {
+            Write::Create(id, record) | Write::Update(id, record) => {
+                bytes.clear();
+                record.encode(&mut bytes);
+                leases.insert(id.0, bytes.as_slice())?;
+            }
+            Write::Forget(id) => _ = leases.remove(id.0)?,
+        }
+    }
+    drop(leases);
+    Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::lease::Terms;
+    use crate::model::{Digest, Renewal};
+
+    const MARK: [u8; 16] = *b"a record is here";
+
+    /// A closed store with one record, and its bytes as a crash would have left them.
+    async fn filled(path: &Path) -> Vec<u8> {
+        let terms = Terms {
+            digest: Digest(MARK),
+            renew: Renewal::Use,
+            params: None,
+        };
+        let record = Record::new(Duration::from_secs(1), terms);
+        let (store, _) = Embedded::open(path.to_owned()).await.unwrap();
+        let creates = [1, 2].map(|id| Write::Create(LeaseId(id), record.clone()));
+        store.commit(creates.into()).await.unwrap();
+        store
+            .commit([Write::Forget(LeaseId(1))].into())
+            .await
+            .unwrap();
+        let crashed = fs::read(path).unwrap();
+        store.close().await.unwrap();
+        crashed
+    }
+
+    async fn refusal(path: &Path) -> String {
+        let before = fs::read(path).unwrap();
+        let error = Embedded::open(path.to_owned()).await.err().unwrap();
+        assert!(fs::read(path).unwrap() == before, "the file was changed");
+        error.to_string()
+    }
+
+    #[tokio::test]
+    async fn commits_survive_a_close_and_a_crash() {
+        let folder = tempfile::tempdir().unwrap();
+        let (closed, crashed) = (folder.path().join("closed"), folder.path().join("crashed"));
+        fs::write(&crashed, filled(&closed).await).unwrap();
+        for path in [closed, crashed] {
+            let (_, records) = Embedded::open(path).await.unwrap();
+            assert!(matches!(&records[..], [(LeaseId(2), it)] if it.terms.digest.0 == MARK));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_damaged_store_is_refused_and_left_untouched() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        filled(&path).await;
+        let whole = fs::read(&path).unwrap();
+        let mut flipped = whole.clone();
+        memchr::memmem::find_iter(&whole, &MARK).for_each(|at| flipped[at] ^= 1);
+        for damaged in [&flipped[..], &whole[..whole.len() / 2], b"not a store", b""] {
+            fs::write(&path, damaged).unwrap();
+            let refusal = refusal(&path).await;
+            assert!(refusal.contains("it is damaged"), "{refusal}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_newer_store_is_refused_and_left_untouched_even_after_a_crash() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, crashed) = (folder.path().join("store"), folder.path().join("crashed"));
+        let database = open_or_create(&path).unwrap();
+        let transaction = database.begin_write().unwrap();
+        transaction
+            .open_table(META)
+            .unwrap()
+            .insert(VERSION_KEY, 2)
+            .unwrap();
+        transaction.commit().unwrap();
+        fs::copy(&path, &crashed).unwrap();
+        drop(database);
+        for path in [path, crashed] {
+            assert!(refusal(&path).await.contains("it has format 2"));
+        }
+    }
+}

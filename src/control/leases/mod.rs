@@ -1,0 +1,329 @@
+//! Control's part in leases: it stores what their owners decide, gives them `seats` at functions,
+//! and sees to the `cleanup` when they end.
+//!
+//! An end takes effect in this order: it is committed, every worker drops the lease's passes and
+//! seats, its owner is told, its instances are stopped, its hook is called, its record is removed.
+
+mod caller;
+mod cleanup;
+mod embedded;
+mod seats;
+mod store;
+mod untouched;
+mod view;
+
+use std::collections::HashSet;
+use std::io;
+
+use tokio::task::JoinSet;
+use tracing::{error, info};
+
+pub use caller::Caller;
+pub use view::{LeaseCounts, LeasePage, LeaseView};
+
+use super::catalog::Catalog;
+use super::local::{Leftover, Local};
+use super::outbox::Outbox;
+use super::sleep_until;
+use super::state::StateDir;
+use crate::lease::{Journal, Record, Write};
+use crate::link::{self, Change, Ending, LeaseOrder, LeaseReport, Order, Workers};
+use crate::model::{EndReason, Failure, LeaseId, LeaseSettings, Partition};
+use cleanup::Cleanup;
+use embedded::Embedded;
+pub use seats::Seats;
+use store::{Store, StoreError};
+
+/// While more ended leases than this, and than `max`, await their clean-up, creates are refused.
+const MIN_CLEANUP_BACKLOG: usize = 100_000;
+
+type LeaseJournal = Journal<LeaseId, Record>;
+
+/// The rest of control, as far as leases act on it.
+pub struct Around<'a> {
+    pub catalog: &'a Catalog,
+    pub local: &'a mut Local,
+    pub outbox: &'a mut Outbox,
+}
+
+pub enum Event {
+    Committed(Result<(), StoreError>),
+    /// No worker admits these leases any more.
+    Revoked(Vec<(LeaseId, EndReason)>),
+    Due,
+}
+
+/// What the state folder held at the start.
+#[derive(Default)]
+pub struct Stored {
+    records: Vec<(LeaseId, Record)>,
+    scratch_folders: Vec<LeaseId>,
+}
+
+pub struct Leases {
+    workers: Workers,
+    /// `None` without a state folder.
+    store: Option<Box<dyn Store>>,
+    journal: LeaseJournal,
+    tasks: JoinSet<Event>,
+    pub seats: Seats,
+    cleanup: Cleanup,
+    /// Ending leases that some worker may hold a pass for.
+    entered: HashSet<LeaseId>,
+    /// Creates that count against `max` and are not durable yet.
+    creating: usize,
+    counts: LeaseCounts,
+}
+
+impl Leases {
+    pub fn new(workers: Workers) -> Self {
+        Self {
+            workers,
+            store: None,
+            journal: Journal::new(1),
+            tasks: JoinSet::new(),
+            seats: Seats::default(),
+            cleanup: Cleanup::default(),
+            entered: HashSet::new(),
+            creating: 0,
+            counts: LeaseCounts::default(),
+        }
+    }
+
+    /// Opens the store, and changes nothing yet.
+    pub async fn open(&mut self, state: &StateDir) -> io::Result<Stored> {
+        let (store, records) = Embedded::open(state.lease_store())
+            .await
+            .map_err(io::Error::other)?;
+        self.journal = Journal::new(store.batch_limit());
+        self.store = Some(Box::new(store));
+        let scratch_folders = cleanup::scratch_folders(state.scratch()).await?;
+        Ok(Stored {
+            records,
+            scratch_folders,
+        })
+    }
+
+    /// Gives the leases to their owners, and defines the seats whose instances are to be adopted.
+    pub fn restore(&mut self, stored: Stored, leftovers: &[Leftover], around: &mut Around) {
+        let mut strays =
+            self.seats
+                .restore(&stored.records, stored.scratch_folders, leftovers, around);
+        let mailboxes = self.workers.mailboxes();
+        let mut shares = vec![Vec::new(); mailboxes.len()];
+        for (id, record) in stored.records {
+            match record.ended {
+                Some(reason) => {
+                    strays.remove(&id);
+                    self.cleanup.begin(id, Some(reason), &self.seats);
+                }
+                None => {
+                    self.counts.live += 1;
+                    shares[id.partition().worker(mailboxes.len())].push((id, record));
+                }
+            }
+        }
+        for (worker, share) in shares.into_iter().enumerate() {
+            let partitions = Partition::all().filter(|it| it.worker(mailboxes.len()) == worker);
+            mailboxes[worker].send(Order::Lease(LeaseOrder::Restore(
+                partitions.collect(),
+                share,
+            )));
+        }
+        strays
+            .into_iter()
+            .for_each(|id| self.cleanup.begin(id, None, &self.seats));
+        if self.counts.live > 0 {
+            info!(leases = self.counts.live, "leases restored");
+        }
+    }
+
+    pub fn hear(&mut self, report: LeaseReport, around: &mut Around) {
+        match report {
+            LeaseReport::Create(id, record) => match self.check_room(around.catalog.leases()) {
+                Ok(()) => {
+                    self.creating += 1;
+                    self.journal.push(Write::Create(id, record));
+                }
+                Err(failure) => self.settle([(id, Err(failure))]),
+            },
+            LeaseReport::End(endings) => {
+                for Ending {
+                    id,
+                    record,
+                    was_entered,
+                } in endings
+                {
+                    self.entered.extend(was_entered.then_some(id));
+                    self.seats.note_ending(id);
+                    self.journal.push(Write::Update(id, record));
+                }
+            }
+            LeaseReport::Sit {
+                ticket,
+                id,
+                record,
+                function,
+                after_loss,
+            } => {
+                let outcome = self.seats.sit(id, *record, &function, after_loss, around);
+                // The seat has to reach the worker before the answer does.
+                around.outbox.flush();
+                let answer =
+                    link::LeaseMail::Answer(ticket, outcome.map(|()| link::LeaseAnswer::Seated));
+                self.workers.mailboxes()[ticket.worker]
+                    .send(Order::Peer(link::PeerOrder::Lease(answer)));
+            }
+        }
+    }
+
+    /// Safe to cancel.
+    pub async fn wait(&mut self) -> Event {
+        tokio::select! {
+            Some(Ok(event)) = self.tasks.join_next() => event,
+            () = self.cleanup.wait() => Event::Due,
+            () = sleep_until(self.journal.next_due()) => Event::Due,
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, around: &mut Around) {
+        match event {
+            Event::Committed(Ok(())) => self.committed(around),
+            Event::Committed(Err(cause)) => self.commit_failed(&cause, around),
+            Event::Revoked(ended) => self.finish_ends(ended),
+            Event::Due => {}
+        }
+    }
+
+    /// Call it before [`Local::act`], which would otherwise replace a lost instance.
+    pub fn act(&mut self, around: &mut Around) {
+        self.seats.act(&mut self.journal, around);
+        self.cleanup.act(&mut self.seats, &mut self.journal, around);
+        self.commit();
+    }
+
+    /// Commits what waits, unless the store fails, and closes it.
+    pub async fn close(&mut self, around: &mut Around<'_>) -> io::Result<()> {
+        self.commit();
+        while let Some(Ok(event)) = self.tasks.join_next().await {
+            self.handle(event, around);
+            if !self.journal.is_failing() {
+                self.commit();
+            }
+        }
+        match &self.store {
+            Some(store) => store.close().await.map_err(io::Error::other),
+            None => Ok(()),
+        }
+    }
+
+    pub fn counts(&self) -> LeaseCounts {
+        LeaseCounts {
+            cleaning: self.cleanup.pending() as u64,
+            hook_failures: self.cleanup.hook_failures,
+            store_is_failing: self.journal.is_failing(),
+            ..self.counts
+        }
+    }
+
+    fn check_room(&self, settings: Option<&LeaseSettings>) -> Result<(), Failure> {
+        let max = settings
+            .filter(|_| self.store.is_some())
+            .ok_or(Failure::StoreDown)?
+            .max;
+        let is_full = self.counts.live as usize + self.creating >= max
+            || self.cleanup.pending() >= max.max(MIN_CLEANUP_BACKLOG);
+        if is_full {
+            Err(Failure::TooManyLeases)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn commit(&mut self) {
+        if let Some(store) = &self.store
+            && let Some(batch) = self.journal.poll_batch(link::now())
+        {
+            let commit = store.commit(batch);
+            self.tasks
+                .spawn_local(async { Event::Committed(commit.await) });
+        }
+    }
+
+    fn committed(&mut self, around: &mut Around) {
+        if self.journal.is_failing() {
+            info!("the lease store works again; every lease gets a full TTL");
+            self.workers.tell(|| Order::Lease(LeaseOrder::Reprieve));
+        }
+        self.counts.commits += 1;
+        let (mut created, mut ended, mut revoked) = (Vec::new(), Vec::new(), Vec::new());
+        for write in self.journal.committed().iter() {
+            match *write {
+                Write::Create(id, _) => created.push((id, Ok(()))),
+                Write::Update(
+                    id,
+                    Record {
+                        ended: Some(reason),
+                        ..
+                    },
+                ) => {
+                    self.counts.count_end(reason);
+                    if self.entered.remove(&id) | self.seats.close_all(id, around) {
+                        around.outbox.push(Change::EndLease(id));
+                        revoked.push((id, reason));
+                    } else {
+                        ended.push((id, reason));
+                    }
+                }
+                Write::Update(id, _) => self.seats.note_stored(id, around),
+                Write::Forget(_) => {}
+            }
+        }
+        self.creating -= created.len();
+        self.counts.count_creates(created.len() as u64);
+        self.settle(created);
+        self.finish_ends(ended);
+        if !revoked.is_empty() {
+            around.outbox.flush();
+            let confirmed = self.workers.ask(Order::Confirm);
+            self.tasks.spawn_local(async {
+                confirmed.await;
+                Event::Revoked(revoked)
+            });
+        }
+    }
+
+    fn commit_failed(&mut self, cause: &StoreError, around: &mut Around) {
+        if !self.journal.is_failing() {
+            error!("{cause}; calls that need it get 503 until it works again");
+        }
+        self.counts.commit_failures += 1;
+        let given_up = self.journal.failed(link::now());
+        self.creating -= given_up.len();
+        self.settle(given_up.into_iter().map(|id| (id, Err(Failure::StoreDown))));
+        self.seats.note_store_failure(around);
+        self.workers.tell(|| Order::Lease(LeaseOrder::StoreFailed));
+    }
+
+    fn finish_ends(&mut self, ended: Vec<(LeaseId, EndReason)>) {
+        self.settle(ended.iter().map(|(id, _)| (*id, Ok(()))));
+        for (id, reason) in ended {
+            self.cleanup.begin(id, Some(reason), &self.seats);
+        }
+    }
+
+    fn settle(&self, outcomes: impl IntoIterator<Item = (LeaseId, Result<(), Failure>)>) {
+        let mailboxes = self.workers.mailboxes();
+        let mut shares = vec![Vec::new(); mailboxes.len()];
+        for (id, outcome) in outcomes {
+            shares[id.partition().worker(mailboxes.len())].push((id, outcome));
+        }
+        for (mailbox, share) in mailboxes
+            .iter()
+            .zip(shares)
+            .filter(|(_, it)| !it.is_empty())
+        {
+            mailbox.send(Order::Lease(LeaseOrder::Settled(share)));
+        }
+    }
+}

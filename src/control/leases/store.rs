@@ -1,0 +1,31 @@
+//! What control asks of the place where leases are kept.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use crate::lease::{Record, Write};
+use crate::model::LeaseId;
+
+/// Writes in which no lease appears twice.
+pub type Batch = Arc<[Write<LeaseId, Record>]>;
+
+/// Its text is for the operator: it names the store, the cause and, if there is one, the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+/// An operation under way. It runs on the control thread and must not block it.
+pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T, StoreError>>>>;
+
+/// Control has one operation under way at a time, and runs each to its end.
+pub trait Store {
+    /// The most writes that one batch may hold.
+    fn batch_limit(&self) -> usize;
+
+    /// Succeeds only once all of `batch` is durable. After a failure any part of it may be stored,
+    /// and the store is tried again.
+    fn commit(&self, batch: Batch) -> Pending<()>;
+
+    /// Lets another process open the store. A later commit opens it again.
+    fn close(&self) -> Pending<()>;
+}

@@ -1,0 +1,32 @@
+//! Leases, without I/O or clocks. `docs/leases.md` states the promises that this keeps.
+//!
+//! Three parts work for any kind of key and record:
+//!
+//! - A [`Shard`] decides whether a lease lives. Each create and each end leaves it unsettled.
+//! - A [`Journal`] batches those changes for a store. Once one is durable, the shard is told.
+//! - [`Chores`] retries the clean-up of ended leases. Only then is the record forgotten.
+//!
+//! The rest is fngate's own protocol: [`token`], the stored [`Record`] and the HTTP [`api`].
+
+pub mod api;
+mod chores;
+mod journal;
+mod record;
+mod shard;
+#[cfg(test)]
+mod simulation;
+pub mod token;
+mod wheel;
+
+pub use chores::{Chore, Chores};
+pub use journal::{Journal, Write};
+pub use record::{BadRecord, Record, Terms};
+pub use shard::{Due, Lease, Refusal, Shard};
+
+use std::time::Duration;
+
+/// The pause after this many failures in a row: it doubles from `first` up to `longest`.
+fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
+    let doublings = failures.saturating_sub(1).min(20);
+    (first * (1 << doublings)).min(longest)
+}
