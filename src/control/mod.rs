@@ -9,6 +9,8 @@ mod access_log;
 mod admin;
 mod catalog;
 mod client;
+#[cfg(feature = "etcd")]
+pub mod etcd;
 pub mod executor;
 mod extension;
 mod files;

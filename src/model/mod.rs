@@ -2,6 +2,7 @@
 //!
 //! Plain data, shared by all threads and never changed in place.
 
+mod etcd;
 mod failure;
 mod fission;
 mod function;
@@ -13,6 +14,7 @@ mod secret;
 mod settings;
 mod time;
 
+pub use etcd::*;
 pub use failure::*;
 pub use fission::*;
 pub use function::*;

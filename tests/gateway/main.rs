@@ -12,6 +12,8 @@ mod bad_requests;
 mod commands;
 mod connections;
 mod drain;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod examples;
 mod framing;
 mod headers;

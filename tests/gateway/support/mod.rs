@@ -6,10 +6,14 @@
 //!   answers by itself.
 //! - `$FUNCTION` in a config runs `function.py`, which [`Sandbox`] steers and observes.
 
+#[cfg(feature = "etcd")]
+pub mod etcd;
 mod gateway;
 mod message;
 mod payload;
 mod process;
+#[cfg(feature = "etcd")]
+pub mod relay;
 mod sandbox;
 mod setup;
 mod upstream;

@@ -1,0 +1,151 @@
+//! Writes that etcd applies only while a key says that we own what they touch.
+//!
+//! Each transaction compares that key's revision. A write that timed out may still be on its way,
+//! and must not land after the writes that follow it. So after any failure the key is touched
+//! first, which changes its revision and voids all that was sent before.
+
+use etcd_client::{Client, Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::{Etcd, EtcdError, KeyValue, Session};
+
+/// etcd's default `--max-txn-ops`. A nested transaction needs room of its own within it.
+const MAX_OPERATIONS: usize = 128;
+/// Leaves room for framing within etcd's default `--max-request-bytes` of 1.5 MiB.
+const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+const MAX_TRANSACTIONS_IN_FLIGHT: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Put(Vec<u8>, Vec<u8>),
+    Delete(Vec<u8>),
+    /// Deletes the key only if it was last written at this revision.
+    DeleteRevision(Vec<u8>, i64),
+}
+
+impl Operation {
+    fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Put(key, value) => key.len() + value.len(),
+            Self::Delete(key) => key.len(),
+            Self::DeleteRevision(key, _) => 2 * key.len(),
+        }
+    }
+}
+
+impl From<Operation> for TxnOp {
+    fn from(operation: Operation) -> Self {
+        match operation {
+            Operation::Put(key, value) => Self::put(key, value, None),
+            Operation::Delete(key) => Self::delete(key, None),
+            Operation::DeleteRevision(key, revision) => {
+                let unchanged = Compare::mod_revision(key.clone(), CompareOp::Equal, revision);
+                let delete = Self::delete(key, None);
+                Self::txn(Txn::new().when([unchanged]).and_then([delete]))
+            }
+        }
+    }
+}
+
+pub struct Fence {
+    etcd: Etcd,
+    key: String,
+    value: Vec<u8>,
+    /// `None` while an earlier write may still land.
+    revision: Option<i64>,
+}
+
+impl Fence {
+    /// Ours for as long as `key` holds `value`, which no other owner or tenure may ever write.
+    pub fn new(etcd: &Etcd, key: String, value: Vec<u8>) -> Self {
+        Self {
+            etcd: etcd.clone(),
+            key,
+            value,
+            revision: None,
+        }
+    }
+
+    /// Creates `key`, attached to the session. If another holds it, returns what that one wrote.
+    /// May be repeated after an error.
+    pub async fn claim(
+        etcd: &Etcd,
+        session: &Session,
+        key: &str,
+        value: &[u8],
+    ) -> Result<Result<Self, KeyValue>, EtcdError> {
+        let attached = PutOptions::new().with_lease(session.id());
+        let claim = Txn::new()
+            .when([Compare::create_revision(key, CompareOp::Equal, 0)])
+            .and_then([TxnOp::put(key, value, Some(attached))])
+            .or_else([TxnOp::get(key, None)]);
+        let outcome = etcd.call(async |etcd| etcd.txn(claim).await).await?;
+        let holder = match outcome.op_responses().pop() {
+            Some(TxnOpResponse::Get(mut found)) => found.take_kvs().pop(),
+            _ => None,
+        };
+        Ok(match holder {
+            Some(holder) if holder.lease() != session.id() => Err(holder),
+            _ => Ok(Self::new(etcd, key.to_owned(), value.to_vec())),
+        })
+    }
+
+    /// Applies the operations, in as many transactions as etcd's limits demand and in no order, so
+    /// no key may appear twice. After an error, any part of them may have been applied.
+    pub async fn commit(&mut self, operations: Vec<Operation>) -> Result<(), EtcdError> {
+        let revision = match self.revision.take() {
+            Some(revision) => revision,
+            None => self.touch().await?,
+        };
+        let applied = stream::iter(split(operations))
+            .map(|part| self.apply(part, revision))
+            .buffer_unordered(MAX_TRANSACTIONS_IN_FLIGHT);
+        applied.try_collect::<()>().await?;
+        self.revision = Some(revision);
+        Ok(())
+    }
+
+    async fn apply(&self, part: Vec<TxnOp>, revision: i64) -> Result<(), EtcdError> {
+        let ours = Compare::mod_revision(self.key.as_str(), CompareOp::Equal, revision);
+        let transaction = Txn::new().when([ours]).and_then(part);
+        let apply = async |etcd: &mut Client| etcd.txn(transaction).await;
+        if self.etcd.call(apply).await?.succeeded() {
+            return Ok(());
+        }
+        // Either another has taken over, or a touch of ours that timed out has landed.
+        self.touch().await?;
+        Err(EtcdError::Failed {
+            endpoint: self.etcd.endpoint(&self.etcd.member()).to_owned(),
+            cause: "an earlier write arrived late".to_owned(),
+        })
+    }
+
+    async fn touch(&self) -> Result<i64, EtcdError> {
+        let key = self.key.as_str();
+        let unchanged = PutOptions::new().with_ignore_value().with_ignore_lease();
+        let touch = Txn::new()
+            .when([Compare::value(key, CompareOp::Equal, self.value.clone())])
+            .and_then([TxnOp::put(key, "", Some(unchanged))]);
+        let outcome = self.etcd.call(async |etcd| etcd.txn(touch).await).await?;
+        let header = outcome.header().filter(|_| outcome.succeeded());
+        Ok(header.ok_or(EtcdError::Lost)?.revision())
+    }
+}
+
+fn split(operations: Vec<Operation>) -> Vec<Vec<TxnOp>> {
+    let (mut parts, mut bytes) = (Vec::<Vec<TxnOp>>::new(), 0);
+    for operation in operations {
+        let more = operation.payload_bytes();
+        match parts.last_mut() {
+            Some(part) if part.len() + 1 < MAX_OPERATIONS && bytes + more <= MAX_PAYLOAD_BYTES => {
+                part.push(operation.into());
+                bytes += more;
+            }
+            _ => {
+                parts.push(vec![operation.into()]);
+                bytes = more;
+            }
+        }
+    }
+    parts
+}
