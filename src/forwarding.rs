@@ -3,6 +3,7 @@
 use crate::http1::{Field, Fields, ReplyHead, RequestHead, put_field};
 use crate::lease;
 use crate::model::Failure;
+use crate::trace::Span;
 
 const MAX_REQUEST_ID_BYTES: usize = 192;
 
@@ -43,9 +44,16 @@ pub fn uuid(high: u64, low: u64) -> [u8; 36] {
     text
 }
 
-/// Writes the end-to-end fields that the function receives.
+/// Writes the end-to-end fields that the function receives. Without a `span`, trace context
+/// passes untouched.
 #[inline]
-pub fn write_request_fields(head: &RequestHead, sender: Sender, id: &[u8], out: &mut Vec<u8>) {
+pub fn write_request_fields(
+    head: &RequestHead,
+    sender: Sender,
+    id: &[u8],
+    span: Option<&Span>,
+    out: &mut Vec<u8>,
+) {
     let (mut has_proto, mut has_host) = (false, false);
     for field in head
         .fields
@@ -63,6 +71,8 @@ pub fn write_request_fields(head: &RequestHead, sender: Sender, id: &[u8], out: 
             }
             has_proto |= is("x-forwarded-proto");
             has_host |= is("x-forwarded-host");
+        } else if span.is_some_and(|span| span.replaces(field.name)) {
+            continue;
         }
         put_field(out, field.name, field.value);
     }
@@ -74,6 +84,9 @@ pub fn write_request_fields(head: &RequestHead, sender: Sender, id: &[u8], out: 
         put_field(out, "X-Forwarded-Host", head.host.as_bytes());
     }
     put_field(out, "X-Request-Id", id);
+    if let Some(span) = span {
+        span.write(out);
+    }
 }
 
 /// Writes `X-Forwarded-For`: the hops that a trusted sender named, then the sender.

@@ -1,4 +1,4 @@
-//! W3C trace context: the `traceparent` field.
+//! W3C trace context: the `traceparent` field, and which traces are sampled.
 
 use crate::forwarding::fill_hex;
 use crate::http1::{Fields, put_field};
@@ -13,7 +13,41 @@ pub struct Span {
     pub is_sampled: bool,
 }
 
+/// Decides by the trace's id, so that all services with one ratio agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampler {
+    /// Out of 2^63.
+    share: u64,
+    follows_parent: bool,
+}
+
+impl Sampler {
+    pub fn new(ratio: f64, follows_parent: bool) -> Self {
+        Self {
+            share: (ratio * (1u64 << 63) as f64) as u64,
+            follows_parent,
+        }
+    }
+
+    /// `span` is as it began, with its caller's flag.
+    #[inline]
+    pub fn samples(self, span: &Span) -> bool {
+        match self.follows_parent && span.parent != 0 {
+            true => span.is_sampled,
+            false => span.trace_id as u64 >> 1 < self.share,
+        }
+    }
+}
+
 impl Span {
+    /// Whether a field of the request is void once this span is written. The state of a trace
+    /// means nothing in a new one.
+    #[inline]
+    pub fn replaces(&self, name: &str) -> bool {
+        name.eq_ignore_ascii_case("traceparent")
+            || (self.parent == 0 && name.eq_ignore_ascii_case("tracestate"))
+    }
+
     /// Continues the trace that a request names, or begins one.
     #[inline]
     pub fn begin(fields: Fields, mut random: impl FnMut() -> u64) -> Self {
@@ -81,6 +115,26 @@ mod tests {
         let mut out = Vec::new();
         parse(CALLER.as_bytes()).unwrap().write(&mut out);
         assert_eq!(out, format!("Traceparent: {CALLER}\r\n").as_bytes());
+    }
+
+    #[test]
+    fn a_ratio_divides_the_ids_unless_a_parent_has_decided() {
+        let span = |low: u64, parent, is_sampled| Span {
+            trace_id: u128::MAX << 64 | u128::from(low),
+            id: 1,
+            parent,
+            is_sampled,
+        };
+        let (inside, outside) = (u64::MAX / 4, u64::MAX / 4 + 1);
+        let (quarter, alone) = (Sampler::new(0.25, true), Sampler::new(0.25, false));
+        assert!(quarter.samples(&span(inside, 0, false)));
+        assert!(!quarter.samples(&span(outside, 0, false)));
+        assert!(quarter.samples(&span(outside, 7, true)));
+        assert!(!quarter.samples(&span(inside, 7, false)));
+        assert!(alone.samples(&span(inside, 7, false)));
+        assert!(!alone.samples(&span(outside, 7, true)));
+        assert!(Sampler::new(1.0, false).samples(&span(u64::MAX, 0, false)));
+        assert!(!Sampler::new(0.0, false).samples(&span(0, 0, false)));
     }
 
     #[test]

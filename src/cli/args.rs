@@ -46,6 +46,12 @@ pub enum Command {
         #[arg(default_value = ".")]
         path: PathBuf,
     },
+    /// Show which route takes a request, which lost and why, and what the function would receive
+    Explain(super::explain::ExplainArgs),
+    /// Show a running gateway's functions and recent failures
+    Status(super::status::StatusArgs),
+    /// Show what a running gateway's instances have printed
+    Logs(super::logs::LogsArgs),
     /// Replace a function's instances without failing a request
     ///
     /// Starts new instances, waits until they are ready, then drains the old ones. If a new one
@@ -62,6 +68,8 @@ pub enum Command {
     ///
     /// The lease ends when the command does, and this exits with the command's status.
     WithLease(super::with_lease::WithLeaseArgs),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -107,11 +115,13 @@ pub struct GatewayFlags {
         ignore_case = true
     )]
     pub log_level: LogLevel,
+    #[command(flatten)]
+    pub observe: super::observe::ObserveFlags,
 }
 
 #[derive(Args)]
 pub struct AdminFlags {
-    /// The admin listener: /metrics, /healthz, /readyz and the JSON API
+    /// The admin listener: the status page, /metrics, /healthz, /readyz and the JSON API
     #[arg(global = true, long = "admin", env = "FNGATE_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:8890", value_parser = address)]
     pub address: SocketAddr,
     /// The admin listener's bearer token, which it needs off loopback

@@ -112,10 +112,9 @@ impl FissionFlags {
     }
 
     fn setup(&self, config: Option<&Config>, flag: &'static str) -> Result<RouterSetup, Error> {
-        let lookup = |name: &str| env::var_os(name).map(OsStringExt::into_vec);
         let charts = self.kubernetes.then(|| FEATURE_CONFIG_PATH.into());
         Ok(RouterSetup {
-            settings: Settings::read(&lookup, self.executor.as_deref())?,
+            settings: settings(self.executor.as_deref())?,
             cluster: self.kubernetes.then_some(None),
             has_executor: self.kubernetes || self.executor.is_some(),
             has_config_file: config.is_some(),
@@ -124,6 +123,11 @@ impl FissionFlags {
             metrics: None,
         })
     }
+}
+
+pub fn settings(executor: Option<&str>) -> Result<Settings, Error> {
+    let lookup = |name: &str| env::var_os(name).map(OsStringExt::into_vec);
+    Ok(Settings::read(&lookup, executor)?)
 }
 
 /// All interfaces, with IPv6 if the machine has it.

@@ -1,10 +1,16 @@
 //! The command line, and the wiring of workers to control.
 
 mod args;
+mod completions;
+mod explain;
 mod fission;
 mod leases;
 mod logging;
+mod logs;
+mod observe;
 mod serve;
+mod status;
+mod terminal;
 mod with_lease;
 
 use std::io::{self, Write};
@@ -42,6 +48,10 @@ enum Error {
     TokenFile(PathBuf, io::Error),
     #[error("{0}")]
     BadToken(&'static str),
+    #[error("cannot open the access log {0}: {1}")]
+    AccessLog(PathBuf, io::Error),
+    #[error("that is no request that the gateway takes: {0}")]
+    BadRequest(String),
     #[error("a lease's id is 16 hexadecimal digits, as `fngate leases` shows it")]
     BadLeaseId,
     #[error("cannot take a lease: {0}")]
@@ -85,6 +95,10 @@ fn obey(command: Command) -> Result<ExitCode, Error> {
         Command::Run { command, flags } => serve::run(command, &flags),
         Command::Check { path } => check(&path),
         Command::Restart { name, admin } => restart(&name, &admin),
+        Command::Status(args) => status::run(&args),
+        Command::Explain(args) => explain::run(&args),
+        Command::Logs(args) => logs::run(&args),
+        Command::Completions { shell } => completions::run(shell),
         Command::Leases(args) => leases::run(&args),
         Command::WithLease(args) => return with_lease::run(&args),
     };

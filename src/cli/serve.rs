@@ -70,6 +70,7 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
     let admin = (opened.has_admin).then(|| control::bind(flags.admin.address, "--admin"));
     let admin = admin.transpose()?;
     let log = Log::start(flags.log_format, flags.log_level);
+    let observation = flags.observe.open(flags.log_format)?;
     if let Err(error) = sys::process::raise_file_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
@@ -86,6 +87,7 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
         public: opened.public,
         admin,
         extension: opened.extension,
+        observation,
         admin_token,
         workers,
         driver,

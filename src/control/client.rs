@@ -5,6 +5,8 @@ use std::error::Error;
 use http::{Response, request};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use rustls::client::WantsClientCert;
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub type AnyError = Box<dyn Error + Send + Sync>;
@@ -34,4 +36,16 @@ pub async fn send<T>(
         outcome = async { read(sender.send_request(request).await?).await } => outcome,
         never = drive => never,
     }
+}
+
+pub fn tls_with(roots: RootCertStore) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    #[expect(
+        deprecated,
+        reason = "its successor needs aws-lc, and kube uses this one too"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .expect("ring has cipher suites for them")
+        .with_root_certificates(roots)
 }

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::admin::{Admin, Exposure, MakeCollector};
 use super::catalog::Edit;
+use super::observe::Observers;
 use crate::link::{ExecutorReport, Order, Reporter, Workers};
 use crate::model::{Function, FunctionName, InstanceId};
 
@@ -22,6 +23,7 @@ pub struct Attachment {
     pub source: Source,
     pub notices: mpsc::UnboundedReceiver<Notice>,
     pub metrics: Metrics,
+    pub observers: Rc<Observers>,
     /// The public listener is served, and `/readyz` succeeds, once this is used.
     pub loaded: oneshot::Sender<()>,
 }

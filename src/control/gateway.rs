@@ -375,6 +375,7 @@ impl Gateway {
                 .has_seats()
                 .then(|| self.leases.seats.counts(name))
                 .or(self.local.counts(name)),
+            trouble: self.local.trouble(name),
         }
     }
 }

@@ -1,14 +1,17 @@
 //! Writes failed requests to the log, at a bounded rate.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tracing::{Level, field};
 
+use super::failures::RecentFailures;
 use crate::link::Incident;
 use crate::model::{Failure, FunctionName};
 
@@ -43,7 +46,11 @@ impl Window {
 }
 
 /// `dropped` counts the incidents for which the channel had no room.
-pub async fn log(mut incidents: mpsc::Receiver<Incident>, dropped: Arc<AtomicU64>) {
+pub async fn log(
+    mut incidents: mpsc::Receiver<Incident>,
+    dropped: Arc<AtomicU64>,
+    recent: Rc<RefCell<RecentFailures>>,
+) {
     while let Some(first) = incidents.recv().await {
         let (mut window, end) = (Window::default(), Instant::now() + WINDOW);
         let mut next = Some(first);
@@ -52,6 +59,7 @@ pub async fn log(mut incidents: mpsc::Receiver<Incident>, dropped: Arc<AtomicU64
             if shown && window.admits(&incident) {
                 write(&incident);
             }
+            recent.borrow_mut().note(incident, SystemTime::now());
             if Instant::now() >= end {
                 break;
             }

@@ -13,15 +13,16 @@ use tokio::time::{sleep, timeout};
 use tracing::{field, info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::admin::{Admin, AdminToken, Exposure};
+use super::admin::{About, Admin, AdminToken, Exposure};
 use super::extension::{Attachment, Extension, Metrics, Notice, Source};
 use super::files::{self, Snapshot};
 use super::gateway::{Gateway, Inputs, Stage};
 use super::incidents;
 use super::local::Local;
+use super::observe::{Observation, Observers};
 use super::outbox::Outbox;
 use super::state::StateDir;
-use crate::link::{LeaseOrder, Order, Reporter, Reports, Workers};
+use crate::link::{self, LeaseOrder, Order, Reporter, Reports, Workers};
 
 /// How long the workers get to close what they were told to cut.
 const CUT_LIMIT: Duration = Duration::from_secs(1);
@@ -44,6 +45,7 @@ pub struct Setup {
     pub drain: Duration,
     pub dropped_log_lines: ErrorCounter,
     pub extension: Option<Extension>,
+    pub observation: Observation,
 }
 
 /// Makes the calling thread the control thread. Returns when the gateway has shut down.
@@ -81,6 +83,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         reloads,
         batches,
     };
+    let logs = setup.state.as_ref().map(StateDir::all_logs);
     let outbox = Outbox::new(workers.clone(), setup.reporter.clone());
     let mut gateway = Gateway::new(
         inputs,
@@ -97,13 +100,24 @@ async fn live(setup: Setup) -> io::Result<()> {
         is_router_loading: gateway.is_router_loading.clone(),
         dropped_log_lines: setup.dropped_log_lines,
         collectors: Default::default(),
+        failures: Default::default(),
+        logs,
+        about: About {
+            listen,
+            driver: setup.driver.clone(),
+            started: link::now(),
+        },
     });
+    let observers = Rc::new(Observers::start(workers.clone(), setup.observation));
+    let counts = observers.counts.clone();
+    Metrics(admin.clone()).add_collector(Box::new(move |_| Box::new(counts.clone())));
     if let Some(listener) = setup.admin {
         admin.clone().spawn(listener, Exposure::Everything)?;
     }
     spawn_local(incidents::log(
         setup.reports.incidents,
         setup.reports.dropped_incidents,
+        admin.failures.clone(),
     ));
 
     let (loaded, on_loaded) = oneshot::channel();
@@ -116,6 +130,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         },
         notices,
         metrics: Metrics(admin),
+        observers: observers.clone(),
         loaded,
     };
     let mut extension = JoinSet::new();
@@ -153,8 +168,9 @@ async fn live(setup: Setup) -> io::Result<()> {
     };
     let served = gateway.work_until(until_told).await.flatten();
     let drained = drain(&mut gateway, &workers, setup.drain, &mut stop_signals).await;
-    let (_, ()) = tokio::join!(
+    let (_, (), ()) = tokio::join!(
         timeout(EXTENSION_LIMIT, outcome_of(&mut extension)),
+        observers.finish(),
         gateway.stop()
     );
     served.and(drained).inspect(|()| info!("stopped"))

@@ -5,7 +5,6 @@
 //! the loop that joins them, and `lifecycle` starts and ends it. Nothing here blocks: that goes to
 //! `off_thread`.
 
-mod access_log;
 mod admin;
 mod catalog;
 mod client;
@@ -13,6 +12,7 @@ mod client;
 pub mod etcd;
 pub mod executor;
 mod extension;
+mod failures;
 mod files;
 mod fixed;
 mod gateway;
@@ -22,19 +22,22 @@ mod leases;
 mod lifecycle;
 mod listener;
 mod local;
+mod observe;
+pub mod otlp;
 mod outbox;
 mod router;
 mod router_metrics;
 mod state;
 mod view;
 
-pub use admin::{AdminClient, AdminError, AdminToken, MakeCollector};
+pub use admin::{AdminClient, AdminError, AdminToken, LogLine, LogPage, MakeCollector};
 pub use catalog::{Edit, Holdings};
 pub use extension::{Attachment, Extension, Metrics, Notice, Source};
 pub use files::Snapshot;
 pub use leases::{Caller, LeaseView};
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
+pub use observe::{AccessFormat, AccessLog, Observation};
 pub use router::RouterSetup;
 pub use state::{StateDir, StateError};
 

@@ -13,11 +13,10 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::{error, field, info, warn};
 
-use super::access_log::AccessLog;
 use super::executor::Executor;
 use super::kubernetes::Cluster;
 use super::router_metrics::RouterScrape;
-use super::{Attachment, Edit, Extension, Notice, Source, off_thread};
+use super::{AccessLog, Attachment, Edit, Extension, Notice, Source, off_thread};
 use crate::fission::settings::{Credentials, Settings};
 use crate::link::{ExecutorReport, Order, PeerOrder, Workers};
 use crate::model::{Cause, Failure, Login, Readiness, Refusal, Router};
@@ -76,7 +75,9 @@ impl RouterSetup {
         }
         let executor = (self.has_executor)
             .then(|| Executor::start(&settings.executor, workers.clone(), attachment.reporter));
-        let access_log = settings.access_log.then(|| AccessLog::start(&workers));
+        if settings.access_log {
+            attachment.observers.log_access(AccessLog::fission());
+        }
 
         let parts = (cluster.clone(), executor.clone(), dialect.clone());
         let asked = settings.executor.clone();
@@ -116,9 +117,6 @@ impl RouterSetup {
         };
         if let Some(executor) = executor {
             executor.flush().await;
-        }
-        if let Some(access_log) = access_log {
-            access_log.finish().await;
         }
         outcome
     }

@@ -81,10 +81,15 @@ impl StateDir {
         self.scratch().join(lease.to_string())
     }
 
+    /// It has a folder for each function, and for each of its leases.
+    pub fn all_logs(&self) -> PathBuf {
+        self.path.join(LOGS)
+    }
+
     pub fn logs(&self, function: &str) -> PathBuf {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
         let name = utf8_percent_encode(Seat::function_of(function), ESCAPED).to_string();
-        self.path.join(LOGS).join(name)
+        self.all_logs().join(name)
     }
 
     /// Where an instance is to listen. Outside the state folder if that lies too deep.

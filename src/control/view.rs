@@ -55,6 +55,17 @@ pub struct FunctionView {
     pub instances: Vec<InstanceView>,
     #[serde(flatten)]
     pub counts: Option<ProcessCounts>,
+    #[serde(flatten)]
+    pub trouble: Option<Trouble>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trouble {
+    /// Why an instance last failed to start, or was lost.
+    pub last_fault: String,
+    /// None has become ready since.
+    pub failing: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]

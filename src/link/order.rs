@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{LeaseMail, LeaseOrder, Loan, Observer, Usage, WorkerStats};
+use super::{LeaseMail, LeaseOrder, Loan, Observer, ServerTiming, Usage, WorkerStats};
 use crate::model::{
     Failure, Function, FunctionName, InstanceId, LeaseId, Listener, Refusal, Route, RouteKey,
     Router, Settings,
@@ -25,8 +25,9 @@ pub enum Order {
     Listen(TcpListener),
     /// The same for Fission's internal listener.
     ListenInternal(TcpListener),
-    /// From now on, tell of every request that was bound for a function.
+    /// From now on, also tell this observer of the requests that it is interested in.
     Observe(Observer),
+    Time(ServerTiming),
     /// Tell how these instances have been used, in the same order.
     Survey(Arc<[(FunctionName, InstanceId)]>, Reply<Vec<Usage>>),
     Stats(Reply<WorkerStats>),

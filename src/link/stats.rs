@@ -144,6 +144,19 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
+    /// Estimated as Prometheus does: evenly spread within a bucket, and never past the last bound.
+    pub fn quantile_micros(&self, share: f64) -> Option<u64> {
+        let (mut rank, mut low) = (share * self.count() as f64, 0);
+        for (bucket, count) in self.counts.into_iter().enumerate() {
+            let high = Self::BOUNDS_MICROS.get(bucket).copied().unwrap_or(low);
+            if count > 0 && rank <= count as f64 {
+                return Some(low + ((high - low) as f64 * rank / count as f64) as u64);
+            }
+            (rank, low) = (rank - count as f64, high);
+        }
+        None
+    }
+
     pub fn observe(&mut self, span: Duration) {
         let micros = span.as_micros() as u64;
         let bucket = Self::BOUNDS_MICROS

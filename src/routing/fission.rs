@@ -68,6 +68,18 @@ fn rank(trigger: &Trigger) -> Box<[u8]> {
     parts.concat().into()
 }
 
+/// In words, the first part of [`rank`] in which two triggers differ.
+pub fn why_fission_outranks(winner: &Pattern, loser: &Pattern) -> &'static str {
+    let mut pairs = winner.rank.iter().zip(&loser.rank);
+    match pairs.position(|(won, lost)| won != lost) {
+        Some(0) => "the winner names the host",
+        Some(1) => "an exact path beats a prefix",
+        Some(2..4) => "the winner's prefix is longer",
+        Some(4..12) => "the winner is older",
+        _ => "both are as old, and the winner's name sorts first",
+    }
+}
+
 fn lower(tokens: &[Token], tail: Tail) -> Result<Lowered, PatternError> {
     let mut lowered = Lowered::default();
     let mut rest = tokens;

@@ -15,8 +15,8 @@ mod table;
 mod template;
 mod weights;
 
-pub use fission::{Anchoring, Trigger, parse_fission};
-pub use native::parse_native;
+pub use fission::{Anchoring, Trigger, parse_fission, why_fission_outranks};
+pub use native::{parse_native, why_native_outranks};
 pub use path::{BadPath, normalize, strip_segments};
 pub use table::{Candidate, Lookup, Outcome, RouteTable};
 pub use template::PatternError;

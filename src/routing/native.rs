@@ -63,6 +63,28 @@ pub fn parse_native(route: &str) -> Result<Pattern, PatternError> {
     }))
 }
 
+/// In words, the first thing in which the ranks of two routes for one request differ.
+pub fn why_native_outranks(winner: &Pattern, loser: &Pattern) -> String {
+    // In the order of `Specificity`.
+    const KINDS: [&str; 5] = [
+        "literal text",
+        "a constrained variable",
+        "a variable",
+        "the path's end",
+        "`/*`",
+    ];
+    let mut pairs = winner.rank.iter().zip(&loser.rank).enumerate();
+    match pairs.find(|(_, (won, lost))| won != lost) {
+        Some((0, _)) => "the winner names the host".to_owned(),
+        Some((segment, (&won, &lost))) if segment + 1 < winner.rank.len() => {
+            let [won, lost] = [won, lost].map(|kind| KINDS[usize::from(kind)]);
+            format!("at segment {segment}, {won} beats {lost}")
+        }
+        Some(_) => "the winner names the method".to_owned(),
+        None => "both are as specific, and the winner's text sorts first".to_owned(),
+    }
+}
+
 fn parse_methods(list: &str) -> Result<Methods, PatternError> {
     if list.is_empty() {
         return Ok(Methods::ANY);

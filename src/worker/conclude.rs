@@ -6,7 +6,7 @@ use super::call::Call;
 use super::connection::Client;
 use crate::fission::errors::ProxyError;
 use crate::http1::{Answer, Exchange};
-use crate::link::{Incident, Visit};
+use crate::link::Incident;
 use crate::model::Failure;
 
 /// What is counted for a client that left before its reply began.
@@ -38,19 +38,19 @@ impl Client<'_> {
     pub fn conclude(
         &mut self,
         exchange: &mut Exchange,
-        call: Option<&mut Call>,
+        mut call: Option<&mut Call>,
         outcome: Result<(), Failure>,
     ) -> Result<(), Failure> {
         let told = outcome.or_else(|failure| self.fail(exchange, call.as_deref(), failure));
         let status = exchange.status().unwrap_or(CLIENT_LEFT);
-        if let Some(call) = call {
+        if let Some(call) = &mut call {
             if call.replied.is_none() {
                 self.note_reply(call, status);
             }
             call.stats().statuses.add(status, 1);
-            if let Some(observer) = &*self.worker.observer.borrow() {
-                observer.tell(|| self.visit(call, status, outcome.err()));
-            }
+        }
+        if self.worker.watchers.is_observed() {
+            self.tell_observers(call.as_deref(), status, outcome.err());
         }
         if let Some(router) = self.request.router.take() {
             router.end(status, self.worker.now().since(self.request.arrived));
@@ -89,28 +89,5 @@ impl Client<'_> {
         }
         self.answer(exchange, &self.request.word_failure(failure, call));
         Ok(())
-    }
-
-    fn visit(&self, call: &Call, status: u16, failure: Option<Failure>) -> Visit {
-        let now = self.worker.now();
-        Visit {
-            request_id: self.request.id_text(),
-            trace_id: self.request.span.trace_id,
-            client: self.peer.address,
-            request: self.request.line_text(),
-            route: call.route.definition.clone(),
-            target: call.target,
-            instance: call
-                .instance
-                .as_ref()
-                .map(|it| it.loan.authority.to_string())
-                .unwrap_or_default(),
-            failed_attempts: call.failed_attempts,
-            status,
-            failure,
-            arrived: self.request.arrived,
-            replied: call.replied.unwrap_or(now),
-            ended: now,
-        }
     }
 }

@@ -47,7 +47,7 @@ pub struct Planning<'a> {
     pub worker: &'static Worker,
     pub head: &'a RequestHead<'a>,
     /// What has arrived after the head.
-    rest: &'a [u8],
+    pub rest: &'a [u8],
     pub sender: Sender<'a>,
     pub request: &'a mut Request,
     /// For the head that the function is to receive.
@@ -94,6 +94,7 @@ impl Client<'_> {
             request: &mut self.request,
             out,
         };
+        planning.prepare_for_watchers(self.peer.address);
         let mut plan = planning.decide(self.peer.listener);
         let mut exchange = Exchange::new(&head);
         if self.request.router.is_some() {
@@ -122,7 +123,7 @@ impl Client<'_> {
 
 impl<'a> Planning<'a> {
     #[inline]
-    fn decide(&mut self, listener: Listener) -> Plan {
+    pub fn decide(&mut self, listener: Listener) -> Plan {
         let tables = self.worker.tables.borrow();
         match (listener, &tables.router) {
             // `OPTIONS *` asks about the server itself.
@@ -159,6 +160,7 @@ impl<'a> Planning<'a> {
             .trusted
             .then(|| forwarding::given_request_id(head.fields, "x-request-id"));
         self.request.identify(worker, given_id.flatten());
+        let span = self.join_trace();
 
         let (tables, mut scratch) = (worker.tables.borrow(), worker.path_scratch.borrow_mut());
         let mut raw_path = head.path.as_bytes();
@@ -190,7 +192,7 @@ impl<'a> Planning<'a> {
         }
         let path = routing::strip_segments(raw_path, route.definition.strip);
         let host = head.write(path, self.out, |out| {
-            forwarding::write_request_fields(head, sender, self.request.id(), out);
+            forwarding::write_request_fields(head, sender, self.request.id(), span.as_ref(), out);
         });
         call.instance_host = host.is_empty().then_some(host);
         Ok(call)

@@ -26,6 +26,7 @@ pub struct LiveFunction {
     pub waiters: RefCell<Option<Box<Waiters>>>,
     /// When the last start ended, or [`Tick::NEVER`] during one.
     pub started_at: Cell<Tick>,
+    pub start_began: Cell<Tick>,
     pub is_removed: Cell<bool>,
     /// Only once the function has been called, as most of a large table never is.
     stats: RefCell<Option<Box<FunctionStats>>>,
@@ -46,6 +47,7 @@ impl LiveFunction {
             newest_loan: Cell::new(0),
             waiters: RefCell::default(),
             started_at: Cell::new(Tick::ZERO),
+            start_began: Cell::new(Tick::ZERO),
             is_removed: Cell::new(false),
             stats: RefCell::default(),
         }

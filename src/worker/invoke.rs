@@ -36,7 +36,7 @@ impl Client<'_> {
                     self.answer(exchange, &Answer::new(StatusCode::OK));
                     return Ok(());
                 }
-                None => Box::pin(self.wait_for_slot(call)).await,
+                None => Box::pin(self.wait_and_book(call)).await,
             };
             let (permit, outcome) = match admitted {
                 Ok(permit) => {
@@ -128,7 +128,7 @@ impl Client<'_> {
         }
     }
 
-    async fn wait_for_slot(&mut self, call: &mut Call) -> Result<Permit, Failure> {
+    pub async fn wait_for_slot(&mut self, call: &mut Call) -> Result<Permit, Failure> {
         let (worker, function, began) = (self.worker, call.function.clone(), self.worker.now());
         let deadline = || match &*function.definition() {
             definition if matches!(definition.provider, Provider::Executor(_)) => Tick::NEVER,

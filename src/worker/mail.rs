@@ -105,7 +105,8 @@ fn obey(worker: &'static Worker, order: Order) {
         Order::ListenInternal(socket) => {
             worker.spawn(move || accept::listen(worker, socket, Listener::Internal))
         }
-        Order::Observe(observer) => _ = worker.observer.replace(Some(observer)),
+        Order::Observe(observer) => worker.watchers.add(observer),
+        Order::Time(policy) => worker.watchers.server_timing.set(policy),
         Order::Survey(instances, reply) => {
             let tables = worker.tables.borrow();
             let usage = |(name, id): &_| Some(tables.function(name)?.instance(*id)?.usage.get());

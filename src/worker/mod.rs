@@ -17,10 +17,12 @@ mod instance;
 mod invoke;
 mod leases;
 mod mail;
+mod observe;
 mod outgoing;
 mod pool;
 mod queue;
 mod redial;
+mod rehearsal;
 mod relay;
 mod request;
 mod router;
@@ -31,6 +33,7 @@ mod tables;
 mod tickets;
 mod wire;
 
+pub use rehearsal::{Fate, Rehearsal};
 pub use start::{Io, StartError, Started, start};
 
 use std::cell::{Cell, RefCell};
@@ -41,7 +44,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::link::{self, Mailbox, Observer, Reporter, Tally, Workers};
+use crate::link::{self, Mailbox, Reporter, Tally, Workers};
 use crate::model::{Failure, Settings, Tick};
 use crate::sys::reactor;
 
@@ -66,7 +69,7 @@ struct Worker {
     connections_accepted: Cell<u64>,
     refusals: RefCell<Tally<Failure>>,
     router_stats: series::RouterCounts,
-    observer: RefCell<Option<Observer>>,
+    watchers: observe::Watchers,
     /// The size of the whole requests that wait in memory.
     gathered_bytes: Cell<usize>,
 }
@@ -101,7 +104,7 @@ impl Worker {
             connections_accepted: Cell::new(0),
             refusals: RefCell::default(),
             router_stats: series::RouterCounts::default(),
-            observer: RefCell::default(),
+            watchers: observe::Watchers::default(),
             gathered_bytes: Cell::new(0),
         }))
     }

@@ -1,5 +1,6 @@
 //! What is kept of a request once its head is gone, and the replies that the gateway words for it.
 
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
@@ -11,6 +12,7 @@ use crate::cors::Grant;
 use crate::fission::errors::Circumstances;
 use crate::http1::{Answer, Exchange, ReplyHead, put_field};
 use crate::lease::token;
+use crate::link::Waits;
 use crate::model::{Failure, Refusal, Tick};
 use crate::trace::Span;
 use crate::{fission, forwarding};
@@ -26,6 +28,11 @@ pub struct Request {
     /// The method and the path, for the log.
     line: SmallVec<[u8; 48]>,
     pub span: Span,
+    pub waits: Waits,
+    /// Its reply is to have `Server-Timing`.
+    pub wants_timing: bool,
+    /// The client that a trusted proxy named. Only while someone observes.
+    pub spoken_for: Option<IpAddr>,
     pub cors: Grant,
     /// The value of `Allow`, for a request with the wrong method.
     pub allowed_methods: String,
@@ -85,6 +92,9 @@ impl Request {
         self.arrived = arrived;
         self.id.clear();
         self.span = Span::default();
+        self.waits = Waits::default();
+        self.wants_timing = false;
+        self.spoken_for = None;
         self.cors.clear();
         self.router = None;
         self.explanation.clear();
@@ -132,6 +142,9 @@ impl Request {
         match self.router {
             None => forwarding::write_reply_fields(head, &self.id, out),
             Some(_) => fission::reply::write_fields(head, &self.id, &self.cors, out),
+        }
+        if self.wants_timing && !matches!(head.status, 100 | 102..200) {
+            self.write_server_timing(worker, out);
         }
         if head.status >= 200 && head.fields.first("date").is_none() {
             put_field(

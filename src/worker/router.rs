@@ -22,7 +22,6 @@ use crate::http1::Answer;
 use crate::link::SeriesKey;
 use crate::model::{Failure, Listener, Methods, Readiness, Router, Tail, Trigger};
 use crate::routing::Lookup;
-use crate::trace::Span;
 
 /// A signed request with a longer body gets 413.
 const MAX_SIGNED_BODY_BYTES: usize = 64 * 1024 * 1024;
@@ -205,7 +204,7 @@ impl Planning<'_> {
         let (worker, fields) = (self.worker, self.head.fields);
         self.request
             .identify(worker, given_request_id(fields, forward::REQUEST_ID));
-        self.request.span = Span::begin(fields, || worker.random());
+        self.request.span = worker.begin_span(fields);
     }
 
     #[inline]

@@ -121,7 +121,10 @@ impl Tables {
                 self.edit(&loan.function, |f| f.add_instance(loan.clone()))
             }
             Change::RemoveInstance(name, id) => self.edit(name, |f| f.remove_instance(*id)),
-            Change::StartBegan(name) => self.edit(name, |f| f.started_at.set(Tick::NEVER)),
+            Change::StartBegan(name) => self.edit(name, |f| {
+                f.started_at.set(Tick::NEVER);
+                f.start_began.set(worker.now());
+            }),
             Change::StartEnded(name) => self.edit(name, |f| f.started_at.set(worker.now())),
             Change::FailWaiters(name, failure) => self.edit(name, |f| f.fail_waiters(*failure)),
             Change::EndLease(id) => worker.leases.revoke(*id),

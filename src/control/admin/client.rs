@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 
 use super::{AdminToken, Problem};
@@ -38,14 +39,25 @@ impl AdminClient {
             .map(drop)
     }
 
-    pub fn leases(&self, after: Option<&str>) -> Result<LeasePage, AdminError> {
-        let after = after.map_or(String::new(), |id| format!("&after={id}"));
-        let page = self.call(
-            Method::GET,
-            &format!("/api/leases?limit={}{after}", super::leases::MAX_PAGE),
-        )?;
-        serde_json::from_value(page)
+    /// Parameters without a value are left out.
+    pub fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, Option<&str>)],
+    ) -> Result<T, AdminError> {
+        let pairs = query
+            .iter()
+            .filter_map(|&(name, value)| Some((name, value?)));
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs)
+            .finish();
+        serde_json::from_value(self.call(Method::GET, &format!("{path}?{query}"))?)
             .map_err(|why| AdminError::BadReply(self.address, why.to_string()))
+    }
+
+    pub fn leases(&self, after: Option<&str>) -> Result<LeasePage, AdminError> {
+        let limit = super::leases::MAX_PAGE.to_string();
+        self.get("/api/leases", &[("limit", Some(&limit)), ("after", after)])
     }
 
     pub fn end_lease(&self, id: LeaseId) -> Result<(), AdminError> {

@@ -18,10 +18,10 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 #[derive(Debug)]
 pub struct Scrape {
     pub functions: Vec<(FunctionView, FunctionStats)>,
-    reloads: ReloadCounts,
-    leases: LeaseCounts,
+    pub reloads: ReloadCounts,
+    pub leases: LeaseCounts,
     lease_renewals: u64,
-    connections: u64,
+    pub connections: u64,
     connections_accepted: u64,
     refusals: Tally<Failure>,
     dropped_log_lines: u64,

@@ -1,15 +1,20 @@
-//! The admin listener: health, metrics and the JSON API.
+//! The admin listener: the status page, health, metrics and the JSON API.
 
 mod client;
 mod guard;
 mod leases;
+mod listings;
+mod logs;
 mod metrics;
 pub mod page;
+mod status_page;
+mod window;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,15 +31,20 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tracing_appender::non_blocking::ErrorCounter;
 
+use super::failures::RecentFailures;
 use super::gateway::Stage;
 use super::off_thread;
-use super::view::{FunctionView, Query, Refusal};
+use super::view::{Query, Refusal};
 use crate::link::{Order, WorkerStats, Workers};
 use crate::model::LeaseId;
 pub use client::{AdminClient, AdminError};
 pub use guard::AdminToken;
 use guard::{Access, Denial};
+pub use listings::About;
+pub use logs::{LogLine, LogPage};
 use metrics::Scrape;
+use status_page::Asset;
+use window::Parameters;
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -61,6 +71,10 @@ enum Endpoint {
     Health,
     Readiness,
     Metrics,
+    Page,
+    Asset(Asset),
+    Status,
+    Logs,
     Functions,
     Routes,
     Restart(String),
@@ -88,6 +102,10 @@ pub struct Admin {
     pub is_router_loading: Rc<Cell<bool>>,
     pub collectors: RefCell<Vec<MakeCollector>>,
     pub dropped_log_lines: ErrorCounter,
+    pub failures: Rc<RefCell<RecentFailures>>,
+    /// Where instances write their output.
+    pub logs: Option<PathBuf>,
+    pub about: About,
 }
 
 impl Admin {
@@ -140,12 +158,21 @@ impl Admin {
     ) -> Result<Reply, Problem> {
         let mut endpoint = Endpoint::at(request.uri().path());
         let access = match endpoint {
-            Some(Endpoint::Health | Endpoint::Readiness) => Access::Open,
+            Some(Endpoint::Health | Endpoint::Readiness | Endpoint::Asset(_)) => Access::Open,
             _ => Access::Restricted,
         };
         match exposure {
             Exposure::Everything => {
-                guard::check(request.headers(), local, self.token.as_ref(), access)?
+                match guard::check(request.headers(), local, self.token.as_ref(), access) {
+                    // A browser cannot send a token by itself, so the page asks for it.
+                    Err(Denial::NoToken) if matches!(endpoint, Some(Endpoint::Page)) => {
+                        return Ok(with_status(
+                            Asset::PAGE.into_reply(),
+                            StatusCode::UNAUTHORIZED,
+                        ));
+                    }
+                    verdict => verdict?,
+                }
             }
             Exposure::MetricsOnly => {
                 endpoint = endpoint.filter(|it| matches!(it, Endpoint::Metrics))
@@ -169,6 +196,7 @@ impl Admin {
                 .insert(header::ALLOW, HeaderValue::from_static(allow));
             return Ok(reply);
         }
+        let query = Parameters(request.uri().query().unwrap_or_default());
         match endpoint {
             Endpoint::Readiness
                 if self.stage.get() != Stage::Serving || self.is_router_loading.get() =>
@@ -177,9 +205,13 @@ impl Admin {
             }
             Endpoint::Health | Endpoint::Readiness => Ok(reply("text/plain", "ok\n".to_owned())),
             Endpoint::Metrics => self.metrics().await,
-            Endpoint::Functions => self.functions().await,
-            Endpoint::Routes => self.routes().await,
-            Endpoint::Leases => self.leases(request.uri().query().unwrap_or_default()).await,
+            Endpoint::Page => Ok(Asset::PAGE.into_reply()),
+            Endpoint::Asset(asset) => Ok(asset.into_reply()),
+            Endpoint::Status => self.status(query).await,
+            Endpoint::Logs => self.logs(query).await,
+            Endpoint::Functions => self.functions(query).await,
+            Endpoint::Routes => self.routes(query).await,
+            Endpoint::Leases => self.leases(query.0).await,
             Endpoint::Lease(id) => self.end_lease(id).await,
             Endpoint::Restart(function) => self.restart(&function).await,
         }
@@ -198,36 +230,6 @@ impl Admin {
             .await
             .map_err(Problem::internal)?;
         Ok(reply(metrics::CONTENT_TYPE, page))
-    }
-
-    async fn functions(&self) -> Result<Reply, Problem> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Entry {
-            #[serde(flatten)]
-            view: FunctionView,
-            in_flight: u64,
-            queued: u64,
-        }
-        let workers = self.workers.ask(Order::Stats).await;
-        let functions = self.scrape(&workers).await?.functions.into_iter();
-        let entries = functions.map(|(view, stats)| Entry {
-            view,
-            in_flight: stats.in_flight,
-            queued: stats.queued,
-        });
-        json_list(entries).await
-    }
-
-    async fn routes(&self) -> Result<Reply, Problem> {
-        let routes = self.ask(Query::Routes).await?.into_iter().map(|route| {
-            let targets = route.targets.iter();
-            let to: Vec<_> = targets
-                .map(|it| json!({"function": it.function, "weight": it.weight}))
-                .collect();
-            json!({"route": route.key, "to": to, "strip": route.strip > 0, "probe": route.probe})
-        });
-        json_list(routes).await
     }
 
     async fn restart(&self, function: &str) -> Result<Reply, Problem> {
@@ -289,6 +291,10 @@ impl Admin {
 impl Endpoint {
     fn at(path: &str) -> Option<Self> {
         Some(match path {
+            "/" => Self::Page,
+            _ if let Some(asset) = Asset::at(path) => Self::Asset(asset),
+            "/api/status" => Self::Status,
+            "/api/logs" => Self::Logs,
             "/healthz" => Self::Health,
             "/readyz" => Self::Readiness,
             "/metrics" => Self::Metrics,
@@ -329,14 +335,8 @@ impl Problem {
     }
 
     fn into_reply(self) -> Reply {
-        let mut reply = reply("application/json", format!("{}\n", json!(self)));
-        *reply.status_mut() = self.status;
-        if self.status == StatusCode::UNAUTHORIZED {
-            reply
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        reply
+        let body = format!("{}\n", json!(self));
+        with_status(reply("application/json", body), self.status)
     }
 }
 
@@ -359,15 +359,15 @@ impl From<Denial> for Problem {
     }
 }
 
-/// Built off the control thread, since it may have a hundred thousand entries.
-async fn json_list<T: Serialize>(
-    entries: impl Iterator<Item = T> + Send + 'static,
-) -> Result<Reply, Problem> {
-    let body = off_thread(|| serde_json::to_string(&entries.collect::<Vec<_>>())).await;
-    Ok(reply(
-        "application/json",
-        body.map_err(Problem::internal)? + "\n",
-    ))
+fn with_status(mut reply: Reply, status: StatusCode) -> Reply {
+    *reply.status_mut() = status;
+    if status == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::from_static("Bearer");
+        reply
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, challenge);
+    }
+    reply
 }
 
 fn reply(content_type: &'static str, body: String) -> Reply {

@@ -11,7 +11,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 
-use crate::control::client::AnyError;
+use crate::control::client::{AnyError, tls_with};
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// Shorter than the 5 s after which common servers close theirs.
@@ -26,16 +26,7 @@ impl Caller {
     pub fn with_system_roots() -> Self {
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        #[expect(
-            deprecated,
-            reason = "its successor needs aws-lc, and kube uses this one too"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = rustls::ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .expect("ring has cipher suites for them")
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let tls = tls_with(roots).with_no_client_auth();
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls)
             .https_or_http()

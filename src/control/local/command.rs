@@ -15,6 +15,7 @@ use rustix::process::Pid;
 
 use super::output::Output;
 use super::record::Record;
+use crate::control::otlp;
 use crate::model::Address;
 use crate::sys::process::{self, Program};
 
@@ -33,7 +34,11 @@ impl Environment {
     /// Later ones win: the gateway's variables, those `from_file`, `env`, the instance's own.
     pub fn new(record: &Record, from_file: Vec<(String, String)>) -> Self {
         let passes = |name: &OsStr| match record.launch.inherit_env {
-            true => !name.as_bytes().starts_with(b"FNGATE_") && name != PORT_VARIABLE,
+            true => {
+                !name.as_bytes().starts_with(b"FNGATE_")
+                    && name != PORT_VARIABLE
+                    && otlp::SECRET_VARIABLES.iter().all(|secret| name != *secret)
+            }
             false => BASIC_VARIABLES.iter().any(|basic| name == *basic),
         };
         let mut environment = Self(

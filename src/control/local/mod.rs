@@ -27,7 +27,7 @@ use tracing::{error, info, warn};
 
 use super::outbox::Outbox;
 use super::state::StateDir;
-use super::view::{InstanceState, InstanceView, ProcessCounts};
+use super::view::{InstanceState, InstanceView, ProcessCounts, Trouble};
 use super::{off_thread, sleep_until};
 use crate::admission::Slots;
 use crate::link::{self, Change};
@@ -52,6 +52,7 @@ pub enum Fate {
 struct Definition {
     spec: Arc<Spec>,
     counts: ProcessCounts,
+    trouble: Option<Trouble>,
     restarts: Vec<RestartReply>,
 }
 
@@ -103,6 +104,7 @@ impl Local {
             .or_insert_with(|| Definition {
                 spec: spec.clone(),
                 counts: ProcessCounts::default(),
+                trouble: None,
                 restarts: Vec::new(),
             });
         definition.spec = spec.clone();
@@ -281,6 +283,10 @@ impl Local {
         self.functions.get(function).map(|it| it.counts)
     }
 
+    pub fn trouble(&self, function: &str) -> Option<Trouble> {
+        self.functions.get(function)?.trouble.clone()
+    }
+
     pub fn instances(&self, function: &str) -> impl Iterator<Item = InstanceView> {
         self.scaler.instances(function).filter_map(|(id, phase)| {
             let handle = self.instances.get(&id)?;
@@ -311,6 +317,18 @@ impl Local {
             handle.function.clone(),
             handle.pid.map(|it| it.as_raw_pid()),
         );
+        if let Some(Definition { trouble, .. }) = self.functions.get_mut(&function) {
+            match &news {
+                News::StartFailed(_, fault) | News::Broke(fault) => {
+                    *trouble = Some(Trouble {
+                        last_fault: fault.cause.clone(),
+                        failing: true,
+                    });
+                }
+                News::Ready => trouble.iter_mut().for_each(|it| it.failing = false),
+                _ => {}
+            }
+        }
         let event = match news {
             News::Running(pid, address, output) => {
                 (handle.pid, handle.address, handle.output) = (pid, Some(address), Some(output));
