@@ -3,10 +3,12 @@
 use http::StatusCode;
 
 use crate::forwarding::has_prefix;
-use crate::http1::{Answer, RequestHead, put_field};
+use crate::http1::{Answer, Fields, RequestHead, put_field};
 use crate::model::Cors;
 
 pub const ALLOW_ORIGIN: &str = "Access-Control-Allow-Origin";
+const ALLOW_METHODS: &str = "Access-Control-Allow-Methods";
+const ALLOW_HEADERS: &str = "Access-Control-Allow-Headers";
 const ALLOW_CREDENTIALS: &str = "Access-Control-Allow-Credentials";
 const EXPOSE_HEADERS: &str = "Access-Control-Expose-Headers";
 
@@ -14,6 +16,7 @@ const EXPOSE_HEADERS: &str = "Access-Control-Expose-Headers";
 #[derive(Clone, Copy, Debug)]
 pub struct Preflight<'a> {
     origin: &'a [u8],
+    fields: Fields<'a>,
     /// The method of the request that would follow.
     pub method: &'a str,
 }
@@ -28,8 +31,25 @@ impl<'a> Preflight<'a> {
         let method = str::from_utf8(given("access-control-request-method")?).unwrap_or_default();
         Some(Self {
             origin: given("origin")?,
+            fields: head.fields,
             method,
         })
+    }
+
+    /// As [`answer`](Self::answer), but it allows the method, and the headers that are asked for
+    /// unless `cors` lists some. The caller has checked that the route takes the method.
+    pub fn answer_as_asked(self, cors: &Cors) -> Option<Answer> {
+        let mut answer = self.answer(cors)?.with(ALLOW_METHODS, self.method);
+        if cors.allow_headers.is_empty() {
+            let asked = self.fields.all("access-control-request-headers");
+            answer
+                .fields
+                .extend(asked.map(|names| (ALLOW_HEADERS, names.to_vec())));
+        }
+        Some(answer.with(
+            "Vary",
+            "Origin, Access-Control-Request-Method, Access-Control-Request-Headers",
+        ))
     }
 
     /// `None` if the origin is not allowed.
@@ -39,8 +59,8 @@ impl<'a> Preflight<'a> {
             .filter(|&age| age > 0)
             .map(|age| age.to_string());
         let optional = [
-            ("Access-Control-Allow-Methods", cors.allow_methods.as_str()),
-            ("Access-Control-Allow-Headers", &cors.allow_headers),
+            (ALLOW_METHODS, cors.allow_methods.as_str()),
+            (ALLOW_HEADERS, &cors.allow_headers),
             (
                 ALLOW_CREDENTIALS,
                 if cors.allow_credentials { "true" } else { "" },
@@ -60,6 +80,7 @@ impl<'a> Preflight<'a> {
 #[derive(Debug, Default)]
 pub struct Grant {
     removes_all: bool,
+    varies: bool,
     /// The value of `Access-Control-Allow-Origin`, or empty if nothing is granted.
     origin: Vec<u8>,
     credentials: bool,
@@ -70,7 +91,7 @@ impl Grant {
     /// Leaves the function's own fields alone.
     #[inline]
     pub fn clear(&mut self) {
-        self.removes_all = false;
+        (self.removes_all, self.varies) = (false, false);
         self.origin.clear();
     }
 
@@ -91,6 +112,12 @@ impl Grant {
         }
     }
 
+    /// As [`decide`](Self::decide), but the function has no say, and caches are told.
+    pub fn decide_alone(&mut self, cors: &Cors, head: &RequestHead) {
+        self.decide(cors, head);
+        (self.removes_all, self.varies) = (true, true);
+    }
+
     pub fn is_for_any_origin(&self) -> bool {
         self.origin == b"*"
     }
@@ -109,6 +136,9 @@ impl Grant {
     pub fn write(&self, out: &mut Vec<u8>) {
         self.fields()
             .for_each(|(name, value)| put_field(out, name, value));
+        if self.varies {
+            out.extend_from_slice(b"Vary: Origin\r\n");
+        }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! What a native route adds to a request and its reply, and how it words the gateway's errors.
 
+use crate::cors::Grant;
 use crate::http1::{Field, Fields, ReplyHead, RequestHead, put_field};
 use crate::lease;
 use crate::model::Failure;
@@ -14,6 +15,7 @@ pub struct Sender<'a> {
     pub address: &'a [u8],
     /// Whether it is a proxy whose forwarding headers are believed.
     pub trusted: bool,
+    pub uses_tls: bool,
 }
 
 /// The id that a request came with, if it is fit for a header and a log line.
@@ -44,22 +46,23 @@ pub fn uuid(high: u64, low: u64) -> [u8; 36] {
     text
 }
 
-/// Writes the end-to-end fields that the function receives. Without a `span`, trace context
-/// passes untouched.
+/// Writes the end-to-end fields that the function receives, but for those named `withheld`. Without
+/// a `span`, trace context passes untouched.
 #[inline]
 pub fn write_request_fields(
     head: &RequestHead,
     sender: Sender,
     id: &[u8],
     span: Option<&Span>,
+    withheld: Option<&str>,
     out: &mut Vec<u8>,
 ) {
     let (mut has_proto, mut has_host) = (false, false);
-    for field in head
-        .fields
-        .iter()
-        .filter(|field| !lease::api::bears_token(field))
-    {
+    let is_secret = |field: &Field| {
+        lease::api::bears_token(field)
+            || withheld.is_some_and(|name| field.name.eq_ignore_ascii_case(name))
+    };
+    for field in head.fields.iter().filter(|field| !is_secret(field)) {
         if speaks_for_a_proxy(field.name) {
             let is = |name| field.name.eq_ignore_ascii_case(name);
             if !sender.trusted
@@ -78,7 +81,10 @@ pub fn write_request_fields(
     }
     write_forwarded_for(head.fields, sender, out);
     if !has_proto {
-        out.extend_from_slice(b"X-Forwarded-Proto: http\r\n");
+        out.extend_from_slice(match sender.uses_tls {
+            true => b"X-Forwarded-Proto: https\r\n",
+            false => b"X-Forwarded-Proto: http\r\n",
+        });
     }
     if !has_host && !head.host.is_empty() {
         put_field(out, "X-Forwarded-Host", head.host.as_bytes());
@@ -108,11 +114,14 @@ pub fn write_forwarded_for(fields: Fields, sender: Sender, out: &mut Vec<u8>) {
 
 /// Writes the end-to-end fields that the client receives.
 #[inline]
-pub fn write_reply_fields(head: &ReplyHead, id: &[u8], out: &mut Vec<u8>) {
-    let is_ours = |field: &&Field| field.name.eq_ignore_ascii_case("x-request-id");
+pub fn write_reply_fields(head: &ReplyHead, id: &[u8], cors: &Grant, out: &mut Vec<u8>) {
+    let is_ours = |field: &&Field| {
+        field.name.eq_ignore_ascii_case("x-request-id") || cors.removes(field.name)
+    };
     for field in head.fields.iter().filter(|field| !is_ours(field)) {
         put_field(out, field.name, field.value);
     }
+    cors.write(out);
     put_field(out, "X-Request-Id", id);
 }
 

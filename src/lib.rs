@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod auth;
+pub mod certificates;
 pub mod cli;
 pub mod config;
 pub mod control;

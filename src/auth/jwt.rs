@@ -5,7 +5,7 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{DecodingKey, Validation};
 use serde::Deserialize;
 
-use crate::model::Secret;
+use crate::model::{Jwt, JwtKey, Secret};
 
 /// A verifier forgets all its tokens when they take this much memory.
 const MAX_REMEMBERED_BYTES: usize = 4 * 1024 * 1024;
@@ -27,7 +27,9 @@ struct Lifetime {
 }
 
 /// One worker's verifier. It remembers good signatures, so a token's later uses cost a lookup.
+#[derive(Default)]
 pub struct Verifier {
+    checks_issue_time: bool,
     /// Without a usable key, nothing verifies.
     key: Option<(DecodingKey, Validation)>,
     verified: HashMap<Box<[u8]>, Lifetime>,
@@ -35,19 +37,41 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// For HS256, HS384 and HS512.
-    pub fn with_secret(secret: &Secret) -> Self {
-        let key = DecodingKey::from_secret(secret.expose()).ok().map(|key| {
-            let mut validation = Validation::new_for_family(key.family());
-            // Times are judged on every use, and without the library's leeway.
-            validation.required_spec_claims.clear();
-            (validation.validate_exp, validation.validate_aud) = (false, false);
-            (key, validation)
-        });
+    pub fn new(jwt: &Jwt) -> Result<Self, jsonwebtoken::errors::Error> {
+        let key = match &jwt.key {
+            JwtKey::Shared(secret) => DecodingKey::from_secret(secret.expose()),
+            // The library takes a private RSA key too, which must not lie beside a config.
+            JwtKey::Public(pem) if memchr::memmem::find(pem, b"PRIVATE KEY").is_some() => {
+                Err(ErrorKind::InvalidKeyFormat.into())
+            }
+            JwtKey::Public(pem) => DecodingKey::from_rsa_pem(pem)
+                .or_else(|_| DecodingKey::from_ec_pem(pem))
+                .or_else(|_| DecodingKey::from_ed_pem(pem)),
+        }?;
+        let mut validation = Validation::new_for_family(key.family());
+        let named = [("iss", &jwt.issuer), ("aud", &jwt.audience)];
+        let required = named.iter().filter(|(_, value)| value.is_some());
+        validation.required_spec_claims = required.map(|(claim, _)| claim.to_string()).collect();
+        validation.iss = jwt.issuer.clone().map(|issuer| [issuer].into());
+        validation.aud = jwt.audience.clone().map(|audience| [audience].into());
+        // Times are judged on every use, and without the library's leeway.
+        (validation.validate_exp, validation.validate_aud) = (false, jwt.audience.is_some());
+        Ok(Self {
+            key: Some((key, validation)),
+            ..Self::default()
+        })
+    }
+
+    /// As Fission's router checks: any issuer, and also not before `iat`.
+    pub fn for_fission(secret: &Secret) -> Self {
+        let jwt = Jwt {
+            key: JwtKey::Shared(secret.clone()),
+            issuer: None,
+            audience: None,
+        };
         Self {
-            key,
-            verified: HashMap::default(),
-            remembered_bytes: 0,
+            checks_issue_time: true,
+            ..Self::new(&jwt).unwrap_or_default()
         }
     }
 
@@ -60,7 +84,7 @@ impl Verifier {
         let has_come = |time: f64| time as i64 <= now;
         let holds = !lifetime.exp.is_some_and(has_come)
             && lifetime.nbf.is_none_or(has_come)
-            && lifetime.iat.is_none_or(has_come);
+            && (!self.checks_issue_time || lifetime.iat.is_none_or(has_come));
         if holds {
             Ok(())
         } else {
@@ -101,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_remembered_token_still_expires_to_the_second() {
-        let mut verifier = Verifier::with_secret(&Secret::new("key"));
+        let mut verifier = Verifier::for_fission(&Secret::new("key"));
         let token = token("key", json!({"nbf": 10, "exp": 20, "aud": "anyone"}));
         let outcomes = [9, 10, 19, 20].map(|now| verifier.verify(&token, now));
         assert_eq!(
@@ -117,7 +141,7 @@ mod tests {
 
     #[test]
     fn only_the_key_makes_a_token() {
-        let mut verifier = Verifier::with_secret(&Secret::new("key"));
+        let mut verifier = Verifier::for_fission(&Secret::new("key"));
         assert_eq!(verifier.verify(&token("key", json!({})), 0), Ok(()));
         assert_eq!(
             verifier.verify(&token("other", json!({})), 0),

@@ -12,8 +12,10 @@ use super::problem::Problems;
 use super::routes::{self, RouteValue};
 use super::scalars::Time;
 use super::section::{Named, Value, section};
+use super::sources::Sources;
+use super::tls::{self, IdentityKeys};
 use super::yaml::{Entry, Node};
-use crate::model::Settings;
+use crate::model::{Provider, Settings};
 
 section! {
     struct Document {
@@ -29,6 +31,8 @@ section! {
         "clientIdle" => client_idle: Time,
         /// How long a request's head may take to arrive. Default: 10s.
         "headTimeout" => head_timeout: Time,
+        /// Certificates for the public listener, which then speaks TLS. The first is the default.
+        "tls" => tls: Vec<IdentityKeys>,
     }
 }
 
@@ -68,11 +72,19 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
         .trusted_proxies
         .span
         .filter(|_| !trusted_proxies.is_empty());
-    let config = Config {
+    let mut sources = Sources::new(dir);
+    let mut config = Config {
         dir: dir.to_owned(),
         settings: Settings {
+            tls: tls::lower(document.tls, &mut sources, &mut problems).map(Into::into),
             trusted_proxies,
-            leases: leases::lower(document.leases, &functions, proxies, &mut problems),
+            leases: leases::lower(
+                document.leases,
+                &functions,
+                proxies,
+                &mut sources,
+                &mut problems,
+            ),
             client_idle: document
                 .client_idle
                 .value
@@ -83,9 +95,16 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
                 .map_or(default.head_timeout, |time| time.0),
         },
         functions,
-        routes: routes::lower(routes, &names, &mut problems),
+        routes: routes::lower(routes, &names, &mut sources, &mut problems),
         ..Config::default()
     };
+    let secret_variables;
+    (config.files, secret_variables) = sources.into_used();
+    for function in &mut config.functions {
+        if let Provider::Process(process) = &mut function.provider {
+            process.launch.withheld.clone_from(&secret_variables);
+        }
+    }
     if problems.listed.is_empty() {
         Ok(config)
     } else {

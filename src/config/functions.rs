@@ -170,6 +170,7 @@ impl FunctionKeys {
             DEFAULT_SEATS
         };
         let launch = Launch {
+            withheld: Default::default(),
             command,
             dir: self.dir.under(dir).unwrap_or_else(|| dir.to_owned()),
             env: self.env.value.take().unwrap_or_default().0,

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use http::Uri;
 use schemars::{Schema, json_schema};
 
+use super::auth::{SecretValue, lower_keys};
+use super::cors::Origin;
 use super::problem::{Problem, Problems, Span, quoted};
 use super::scalars::{Count, Scalar, Time};
-use super::section::{Field, Value, section};
-use super::yaml::{Content, Entry};
-use crate::lease::token;
-use crate::model::{Digest, Function, LeaseSettings, Renewal, Scope, param_variable};
+use super::section::{Field, section};
+use super::sources::Sources;
+use crate::model::{Function, LeaseSettings, Renewal, Scope, param_variable};
 
 const MAX_LEASES: u32 = 100_000_000;
 const MIN_TTL_MILLIS: u64 = LeaseSettings::MIN_TTL.as_millis() as u64;
@@ -30,7 +31,7 @@ section! {
         /// The names that a client may set. Each reaches its instances as `$FNGATE_PARAM_NAME`.
         "params" => params: Vec<ParamName>,
         /// If there are any, a create needs `Authorization: Bearer` with one of them.
-        "keys" => keys: Vec<Key>,
+        "keys" => keys: Vec<SecretValue>,
         /// Lets anyone create leases without a key, also off loopback. Default: false.
         "open" => open: bool,
         /// The web pages that may call the lease API, such as `https://app.example.com`.
@@ -45,6 +46,7 @@ pub(super) fn lower(
     section: Field<LeaseKeys>,
     functions: &[Function],
     proxies: Option<Span>,
+    sources: &mut Sources,
     problems: &mut Problems,
 ) -> Option<LeaseSettings> {
     if section.span.is_none() && !functions.iter().any(Function::has_seats) {
@@ -64,7 +66,10 @@ pub(super) fn lower(
         problems.add(keys.ttl.problem(message, "lower it, or raise `maxTtl`"));
     }
     check_params(&keys.params, problems);
-    let keys_are_bad = keys.keys.span.is_some() && keys.keys.value.is_none();
+    let api_keys = problems
+        .check(lower_keys(&keys.keys, sources))
+        .unwrap_or_default();
+    let keys_are_bad = keys.keys.span.is_some() && api_keys.is_empty();
     let settings = LeaseSettings {
         ttl,
         max_ttl,
@@ -78,13 +83,7 @@ pub(super) fn lower(
             .flatten()
             .map(|it| it.0)
             .collect(),
-        keys: keys
-            .keys
-            .value
-            .into_iter()
-            .flatten()
-            .map(|it| it.0)
-            .collect(),
+        keys: api_keys,
         open: keys.open.value.unwrap_or(default.open),
         origins: keys
             .origins
@@ -128,50 +127,6 @@ impl Scalar for ParamName {
             return Ok(Self(text.to_string()));
         }
         Err("use up to 63 ASCII letters, digits, `_` and `-`".into())
-    }
-}
-
-/// Not a [`Scalar`], whose problems quote the text.
-struct Key(Digest);
-
-impl Value for Key {
-    fn read(entry: &Entry, problems: &mut Problems) -> Option<Self> {
-        match &entry.value.content {
-            Content::Scalar(key)
-                if !key.is_empty() && key.bytes().all(|it| it.is_ascii_graphic()) =>
-            {
-                return Some(Self(token::digest(key.as_bytes())));
-            }
-            _ => problems.add(Problem::new(
-                entry.key_span,
-                "a key is empty, or not fit for a header",
-                "use ASCII without spaces, such as the output of `openssl rand -hex 16`",
-            )),
-        }
-        None
-    }
-
-    fn schema() -> Schema {
-        json_schema!({"type": "string", "minLength": 1})
-    }
-}
-
-struct Origin(String);
-
-impl Scalar for Origin {
-    const EXPECTED: &str = "an origin";
-    const EXAMPLE: &str = "https://app.example.com";
-
-    fn parse(text: &Arc<str>) -> Result<Self, String> {
-        let origin = text.strip_suffix('/').unwrap_or(text);
-        match origin.split_once("://") {
-            Some((_, host))
-                if origin.parse::<Uri>().is_ok() && !host.contains(['/', '?', '@', '*']) =>
-            {
-                Ok(Self(origin.to_owned()))
-            }
-            _ => Err("write a scheme and one host, as in `https://app.example.com:8443`".into()),
-        }
     }
 }
 

@@ -5,6 +5,8 @@
 //! them and describes them in the JSON Schema. Reading goes on after a mistake, so that one run
 //! reports them all.
 
+mod auth;
+mod cors;
 mod document;
 mod error;
 mod functions;
@@ -14,7 +16,9 @@ mod problem;
 mod routes;
 mod scalars;
 mod section;
+mod sources;
 mod spec_folder;
+mod tls;
 mod upstream;
 mod yaml;
 

@@ -3,9 +3,12 @@
 use foldhash::{HashMap, HashSet};
 use schemars::{Schema, json_schema};
 
+use super::auth::{self, AuthKeys};
+use super::cors::{self, CorsKeys};
 use super::problem::{Problem, Problems, Span, quoted, suggest};
 use super::scalars::Count;
 use super::section::{Field, Named, Value, section};
+use super::sources::Sources;
 use super::yaml::{Content, Entry};
 use crate::model::{FunctionName, Methods, Pattern, Route, RouteKey, Target};
 use crate::routing::parse_native;
@@ -20,6 +23,10 @@ section! {
         "strip" => strip: bool,
         /// Answers 200 while the function sleeps, and never counts as activity. Default: false.
         "probe" => probe: bool,
+        /// Who may call the route. A refused request never starts an instance.
+        "auth" => auth: AuthKeys,
+        /// Which other origins' web pages may call the route.
+        "cors" => cors: CorsKeys,
     }
 }
 
@@ -80,6 +87,7 @@ impl Value for Targets {
 pub(super) fn lower(
     named: Named<RouteValue>,
     functions: &HashSet<FunctionName>,
+    sources: &mut Sources,
     problems: &mut Problems,
 ) -> Vec<Route> {
     let mut routes = Vec::with_capacity(named.0.len());
@@ -96,6 +104,8 @@ pub(super) fn lower(
             routes.push(Route {
                 strip: problems.check(strip(&keys.strip, &pattern)).unwrap_or(0),
                 probe: keys.probe.value.unwrap_or(false),
+                auth: problems.check(auth::lower(&keys.auth, sources)).flatten(),
+                cors: problems.check(cors::lower(&keys.cors)).flatten(),
                 ..plain_route(key, pattern, targets)
             });
             spans.push(span);
@@ -117,6 +127,7 @@ fn plain_route(key: RouteKey, pattern: Pattern, targets: Vec<Target>) -> Route {
         targets,
         strip: 0,
         probe: false,
+        auth: None,
         cors: None,
         trigger: None,
     }

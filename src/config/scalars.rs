@@ -129,6 +129,15 @@ impl Scalar for Name {
     }
 }
 
+impl Scalar for Arc<str> {
+    const EXPECTED: &str = "some text";
+    const EXAMPLE: &str = "NAME";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        Ok(text.clone())
+    }
+}
+
 /// Absolute, or relative to the config's folder.
 pub(super) struct FilePath(pub Arc<str>);
 

@@ -39,11 +39,7 @@ pub async fn send<T>(
 }
 
 pub fn tls_with(roots: RootCertStore) -> ConfigBuilder<ClientConfig, WantsClientCert> {
-    #[expect(
-        deprecated,
-        reason = "its successor needs aws-lc, and kube uses this one too"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = crate::certificates::provider();
     ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .expect("ring has cipher suites for them")

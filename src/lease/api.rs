@@ -83,13 +83,7 @@ pub fn check_origin<'a>(
 
 /// Whether the request may create a lease.
 pub fn check_key(fields: Fields, settings: &LeaseSettings) -> Result<(), Failure> {
-    let shown = fields.first("authorization").and_then(|value| {
-        let (scheme, key) = value.split_at_checked("bearer ".len())?;
-        scheme
-            .eq_ignore_ascii_case(b"bearer ")
-            .then(|| token::digest(key.trim_ascii()))
-    });
-    let is_known = shown.is_some_and(|key| settings.keys.contains(&key));
+    let is_known = crate::auth::find_key(fields, &settings.keys).is_some();
     (is_known || settings.keys.is_empty())
         .then_some(())
         .ok_or(Failure::KeyRefused)

@@ -1,6 +1,6 @@
 //! A function: where its instances come from, and the limits on calling them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -81,6 +81,8 @@ pub struct Launch {
     /// Absolute. Read at each start; `env` wins over it.
     pub env_file: Option<PathBuf>,
     pub inherit_env: bool,
+    /// The gateway's variables that hold its secrets, and so are never inherited.
+    pub withheld: BTreeSet<String>,
     pub socket: Transport,
     /// A path that must answer with a status below 500 before the instance gets requests.
     pub ready: Option<String>,

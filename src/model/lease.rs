@@ -124,7 +124,7 @@ pub struct LeaseSettings {
     /// The names that a client may set.
     pub params: Vec<String>,
     /// If there are any, a create must show one.
-    pub keys: Vec<Digest>,
+    pub keys: super::Keys,
     /// Anyone who can reach the listener may create leases.
     pub open: bool,
     pub origins: Vec<String>,
@@ -150,7 +150,7 @@ impl Default for LeaseSettings {
             renew: Renewal::Explicit,
             in_url: false,
             params: Vec::new(),
-            keys: Vec::new(),
+            keys: super::Keys::default(),
             open: false,
             origins: Vec::new(),
             on_end: None,

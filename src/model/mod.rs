@@ -2,6 +2,7 @@
 //!
 //! Plain data, shared by all threads and never changed in place.
 
+mod auth;
 mod etcd;
 mod failure;
 mod fission;
@@ -13,7 +14,9 @@ mod route;
 mod secret;
 mod settings;
 mod time;
+mod tls;
 
+pub use auth::*;
 pub use etcd::*;
 pub use failure::*;
 pub use fission::*;
@@ -25,3 +28,4 @@ pub use route::*;
 pub use secret::*;
 pub use settings::*;
 pub use time::*;
+pub use tls::*;

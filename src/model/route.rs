@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Callee, FunctionName, Pattern, Trigger};
+use super::{Auth, Callee, FunctionName, Pattern, Trigger};
 
 /// Identifies a route across all sources. For a route of `fngate.yaml` it is the text as written.
 pub type RouteKey = Arc<str>;
@@ -17,6 +17,7 @@ pub struct Route {
     pub strip: usize,
     /// Answered by the gateway while the function sleeps, and never counted as activity.
     pub probe: bool,
+    pub auth: Option<Arc<Auth>>,
     pub cors: Option<Arc<Cors>>,
     /// Only on a route of Fission's dialect.
     pub trigger: Option<Box<Trigger>>,

@@ -1,9 +1,12 @@
 //! Settings of the whole gateway that can change while it runs.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+
+use super::Tls;
 
 use super::LeaseSettings;
 
@@ -15,6 +18,8 @@ pub struct Settings {
     pub client_idle: Duration,
     /// How long a request's head may take to arrive.
     pub head_timeout: Duration,
+    /// With this, the public listener speaks TLS.
+    pub tls: Option<Arc<Tls>>,
     /// `None` turns the lease API off.
     pub leases: Option<LeaseSettings>,
 }
@@ -26,6 +31,7 @@ impl Default for Settings {
             // Longer than load balancers keep theirs, so that they close first.
             client_idle: Duration::from_secs(16 * 60),
             head_timeout: Duration::from_secs(10),
+            tls: None,
             leases: None,
         }
     }

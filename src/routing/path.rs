@@ -73,6 +73,23 @@ fn has_dot_segment(path: &[u8]) -> bool {
     })
 }
 
+/// A normal path as a server reads it that takes `%2F` for a slash, if that makes a difference.
+#[inline]
+pub fn split_at_encoded_slashes(path: &[u8]) -> Option<Vec<u8>> {
+    memchr::memchr(b'%', path)?;
+    let mut cuts = memchr::memmem::find_iter(path, b"%2F").peekable();
+    cuts.peek()?;
+    let (mut split, mut start) = (Vec::with_capacity(path.len()), 0);
+    for cut in cuts {
+        split.extend_from_slice(&path[start..cut]);
+        split.push(b'/');
+        start = cut + 3;
+    }
+    split.extend_from_slice(&path[start..]);
+    split.dedup_by(|byte, previous| (*byte, *previous) == (b'/', b'/'));
+    Some(split)
+}
+
 /// A raw path without its first `count` segments: either empty, or starting with a slash.
 ///
 /// Repeated slashes before a segment count as one, as they do in [`normalize`].

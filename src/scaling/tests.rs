@@ -19,6 +19,7 @@ pub fn spec(concurrency: u32, max: u32, edit: impl FnOnce(&mut Process)) -> Arc<
             env: BTreeMap::new(),
             env_file: None,
             inherit_env: true,
+            withheld: Default::default(),
             socket: Transport::FreePort,
             ready: None,
             stop: None,

@@ -19,11 +19,12 @@ use super::front::{Detour, Plan};
 use super::gather::Charge;
 use super::outgoing::Outgoing;
 use super::request::Request;
-use super::wire::Wire;
+use super::tls::Session;
+use super::wire::{End, Wire};
 use super::{Phase, Worker};
 use crate::http1::{Direction, Exchange, HeadEnd};
 use crate::link::Peer;
-use crate::model::{Failure, Tick};
+use crate::model::{Failure, Listener, Tick};
 use crate::sys::cpu;
 use crate::sys::reactor::Socket;
 
@@ -78,7 +79,11 @@ impl Drop for Counted {
 
 pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
     let counted = Counted(worker);
-    let Ok(socket) = Socket::new(socket) else {
+    let tls = match (peer.listener, &worker.settings.borrow().tls) {
+        (Listener::Public, Some(tls)) => Session::accept(tls).map(Some),
+        _ => Some(None),
+    };
+    let (Ok(socket), Some(mut tls)) = (Socket::new(socket), tls) else {
         return;
     };
     worker.spawn(move || async move {
@@ -88,7 +93,11 @@ pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
             since: alarm.worker.now(),
             is_new: true,
         };
-        while prefetched(Box::pin(serve_requests(&alarm, &socket, peer, &mut idle))).await {
+        while prefetched(Box::pin(serve_requests(
+            &alarm, &socket, peer, &mut tls, &mut idle,
+        )))
+        .await
+        {
             alarm.worker.spares.note_rest(alarm.worker);
             let mut readable = std::pin::pin!(socket.readable());
             let has_request = poll_fn(|cx| match readable.as_mut().poll(cx) {
@@ -132,12 +141,22 @@ impl Idle {
 }
 
 /// Returns true if the connection has gone quiet, and false if it is to close.
-async fn serve_requests(alarm: &Alarm, socket: &Socket, peer: Peer, idle: &mut Idle) -> bool {
+async fn serve_requests(
+    alarm: &Alarm,
+    socket: &Socket,
+    peer: Peer,
+    tls: &mut Option<Box<Session>>,
+    idle: &mut Idle,
+) -> bool {
     let mut client = Client::new(alarm, socket.clone(), peer);
+    client.wire.tls = tls.take();
     loop {
         let (mut exchange, plan) = match client.next_request(*idle).await {
             Ok(request) => request,
-            Err(Lull::Quiet) => return true,
+            Err(Lull::Quiet) => {
+                *tls = client.wire.tls.take();
+                return true;
+            }
             Err(Lull::Close) => return false,
         };
         let client_is_leaving = !exchange.client_persists();
@@ -238,6 +257,10 @@ impl<'a> Client<'a> {
                 }
                 match self.wire.poll_receive(cx) {
                     Poll::Ready(Ok(())) => {}
+                    Poll::Ready(Err(End::NotTls)) => {
+                        self.wire.tls = None;
+                        return Poll::Ready(Ok(self.plan_refusal(Failure::TlsRequired)));
+                    }
                     Poll::Ready(Err(_)) => return Poll::Ready(Err(Lull::Close)),
                     Poll::Pending => break,
                 }
@@ -293,6 +316,7 @@ impl<'a> Client<'a> {
         if self.resets_on_close {
             let _ = sockopt::set_socket_linger(self.wire.socket(), None);
         }
+        self.wire.say_goodbye();
         if client_is_done || shutdown(self.wire.socket(), Shutdown::Write).is_err() {
             return;
         }

@@ -10,6 +10,9 @@ use super::connection::Client;
 use super::gather::Gathering;
 use super::leases::{ApiCall, LeaseUse};
 use super::request::Request;
+use super::tables::LiveRoute;
+use crate::auth::Guard;
+use crate::cors::Preflight;
 use crate::forwarding::{self, Sender};
 use crate::http1::{Answer, Exchange, FieldSpace, MAX_HEAD_BYTES, RequestHead};
 use crate::model::{Failure, Listener};
@@ -90,6 +93,7 @@ impl Client<'_> {
             sender: Sender {
                 address: &self.peer_text,
                 trusted,
+                uses_tls: self.wire.is_encrypted(),
             },
             request: &mut self.request,
             out,
@@ -174,6 +178,16 @@ impl<'a> Planning<'a> {
             };
             self.request.describe(head.method, path);
         }
+        // A preflight is about the route of the request that would follow.
+        if let Some(preflight) = Preflight::of(head)
+            && let Lookup::Found(route) = tables.routes.lookup(preflight.method, head.host, path)
+            && let Some(cors) = &route.definition.cors
+        {
+            return Err(preflight
+                .answer_as_asked(cors)
+                .ok_or(Failure::OriginRefused)?
+                .into());
+        }
         let route = match tables.routes.lookup(head.method, head.host, path) {
             Lookup::Found(route) => route,
             Lookup::NotFound => return Err(Failure::NoRoute.into()),
@@ -182,6 +196,15 @@ impl<'a> Planning<'a> {
                 return Err(Failure::WrongMethod.into());
             }
         };
+        // Some servers decode `%2F`, and would then serve a path that another route guards.
+        if let Some(split) = routing::split_at_encoded_slashes(path)
+            && let Lookup::Found(other) = tables.routes.lookup(head.method, head.host, &split)
+            && other.definition.auth.is_some()
+            && other.definition.auth != route.definition.auth
+        {
+            return Err(Failure::BadPath.into());
+        }
+        let withheld = self.check_access(route)?;
         let mut call = Call::new(route.clone(), route.draw_target(worker));
         // A probe is no use of a lease, and never reaches an instance that is a lease's own.
         if !route.definition.probe {
@@ -192,10 +215,35 @@ impl<'a> Planning<'a> {
         }
         let path = routing::strip_segments(raw_path, route.definition.strip);
         let host = head.write(path, self.out, |out| {
-            forwarding::write_request_fields(head, sender, self.request.id(), span.as_ref(), out);
+            forwarding::write_request_fields(
+                head,
+                sender,
+                self.request.id(),
+                span.as_ref(),
+                withheld,
+                out,
+            );
         });
         call.instance_host = host.is_empty().then_some(host);
         Ok(call)
+    }
+
+    /// Returns the field that held a key, if one did.
+    #[inline]
+    fn check_access(&mut self, route: &LiveRoute) -> Result<Option<&'static str>, Failure> {
+        // First, so that a page can also read why it was refused.
+        if let Some(cors) = &route.definition.cors {
+            self.request.cors.decide_alone(cors, self.head);
+        }
+        let Some(auth) = &route.definition.auth else {
+            return Ok(None);
+        };
+        let guard = route
+            .guard
+            .get_or_init(|| Box::new(Guard::new(auth).into()));
+        guard
+            .borrow_mut()
+            .admit(self.head.fields, self.worker.unix_seconds())
     }
 
     /// The request's whole body, if it has come and is no longer than `limit`.

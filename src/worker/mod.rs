@@ -31,6 +31,7 @@ mod spares;
 mod start;
 mod tables;
 mod tickets;
+mod tls;
 mod wire;
 
 pub use rehearsal::{Fate, Rehearsal};

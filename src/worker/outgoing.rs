@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, ready};
 use std::{io, mem};
 
-use rustix::net::{SendFlags, send};
+use rustix::net::SendFlags;
 use rustix::pipe::{SpliceFlags, splice};
 
 use super::Worker;
@@ -117,11 +117,11 @@ impl Outgoing {
         sink: &mut Wire,
         closing: bool,
     ) -> Poll<io::Result<()>> {
-        let mut flags = SendFlags::NOSIGNAL;
+        let mut flags = SendFlags::empty();
         flags.set(SendFlags::MORE, closing || self.piped.is_some());
         while self.sent < self.bytes.len() {
             let unsent = &self.bytes[self.sent..];
-            self.sent += ready!(sink.poll_write_with(cx, |socket| send(socket, unsent, flags)))?;
+            self.sent += ready!(sink.poll_send(cx, unsent, flags))?;
         }
         while let Some((pipe, count)) = &mut self.piped {
             let drain = |socket: &_| splice(&pipe.read, None, socket, None, *count, SPLICE);

@@ -59,6 +59,7 @@ impl Rehearsal {
             sender: Sender {
                 address: b"127.0.0.1",
                 trusted,
+                uses_tls: worker.settings.borrow().tls.is_some(),
             },
             request: &mut request,
             out: &mut out,

@@ -95,7 +95,7 @@ impl Pump<'_> {
                     Err(End::Closed) => exchange
                         .close(direction, self.outgoing.buffer())
                         .map_err(Broken::Source)?,
-                    Err(End::Broken) => {
+                    Err(End::Broken | End::NotTls) => {
                         return Poll::Ready(Err(Broken::Source(
                             exchange.failure_of_sender(direction),
                         )));
@@ -117,7 +117,9 @@ impl Pump<'_> {
         let body = exchange
             .body(self.direction)
             .filter(|body| body.opaque_len() >= MIN_SPLICE_BYTES)?;
-        if self.sink.is_none() || self.outgoing.is_piping() || !self.source.is_clear() {
+        let is_plain = !self.source.is_encrypted()
+            && self.sink.as_ref().is_some_and(|sink| !sink.is_encrypted());
+        if !is_plain || self.outgoing.is_piping() || !self.source.is_clear() {
             return None;
         }
         let load = (worker.spares.take_pipe()?, body.opaque_len());
@@ -271,6 +273,7 @@ impl Client<'_> {
         if read.is_ready() && is_early && !progress.reply_sent {
             progress.reply_sent = pump.poll_flush(cx).map_err(blame)?.is_ready();
             if progress.reply_sent && exchange.is_tunnel() {
+                self.wire.say_goodbye();
                 let _ = shutdown(self.wire.socket(), Shutdown::Write);
             }
         }

@@ -140,7 +140,7 @@ impl Request {
     #[inline]
     pub fn write_reply_fields(&self, worker: &Worker, head: &ReplyHead, out: &mut Vec<u8>) {
         match self.router {
-            None => forwarding::write_reply_fields(head, &self.id, out),
+            None => forwarding::write_reply_fields(head, &self.id, &self.cors, out),
             Some(_) => fission::reply::write_fields(head, &self.id, &self.cors, out),
         }
         if self.wants_timing && !matches!(head.status, 100 | 102..200) {
@@ -203,7 +203,10 @@ impl Request {
             | Failure::Overloaded
             | Failure::TooManyLeases
             | Failure::StoreDown => answer.with("Retry-After", "1"),
-            Failure::KeyRefused => answer.with("WWW-Authenticate", "Bearer"),
+            Failure::KeyRefused
+            | Failure::NoCredentials
+            | Failure::BadCredentials
+            | Failure::TokenOutOfTime => answer.with("WWW-Authenticate", "Bearer"),
             _ if answer.status == 401 => answer.with("WWW-Authenticate", "Fngate-Lease"),
             _ => answer,
         }

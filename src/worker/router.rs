@@ -43,7 +43,7 @@ impl LiveRouter {
             tokens: settings
                 .login
                 .as_ref()
-                .map(|it| Verifier::with_secret(&it.signing_key).into()),
+                .map(|it| Verifier::for_fission(&it.signing_key).into()),
             settings,
         }
     }

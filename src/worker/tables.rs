@@ -1,6 +1,6 @@
 //! A worker's own copy of the routes and functions, and how control's changes edit it.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::Worker;
 use super::function::LiveFunction;
 use super::router::{LiveRouter, Prepared};
+use crate::auth::Guard;
 use crate::link::{Change, FunctionStats};
 use crate::model::{Failure, FunctionName, LeaseId, Listener, Route, Seat, Target, Tick};
 use crate::routing::{RouteTable, pick_weighted};
@@ -35,6 +36,8 @@ pub struct LiveRoute {
     pub definition: Arc<Route>,
     /// One for each of the definition's.
     pub targets: Box<[LiveTarget]>,
+    /// Made at the first request, for a route that has `auth`.
+    pub guard: OnceCell<Box<RefCell<Guard>>>,
 }
 
 pub struct LiveTarget {
@@ -157,6 +160,7 @@ impl Tables {
         let route = Rc::new(LiveRoute {
             definition: definition.clone(),
             targets,
+            guard: OnceCell::new(),
         });
         table.insert(definition.key.clone(), &definition.pattern, route);
     }

@@ -5,9 +5,11 @@ use std::mem;
 use std::task::{Context, Poll, ready};
 
 use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
 
 use super::Worker;
 use super::spares::BUFFER_BYTES;
+use super::tls::Session;
 use crate::model::Tick;
 use crate::sys::reactor::{Readiness, ReceiveGroup, Receiver, Socket};
 
@@ -18,6 +20,7 @@ const READS_PER_TURN: u8 = 32;
 pub struct Wire {
     worker: &'static Worker,
     receiver: Receiver,
+    pub tls: Option<Box<Session>>,
     /// That of the pending receive.
     group: &'static ReceiveGroup,
     readable: Readiness,
@@ -42,6 +45,8 @@ pub struct Wire {
 pub enum End {
     Closed,
     Broken,
+    /// The client sent plain HTTP where TLS is spoken.
+    NotTls,
 }
 
 impl Wire {
@@ -50,6 +55,7 @@ impl Wire {
             worker,
             receiver: Receiver::new(socket),
             group: worker.spares.receive_group(worker.now()),
+            tls: None,
             readable: Readiness::default(),
             writable: Readiness::default(),
             input: Vec::new(),
@@ -93,6 +99,10 @@ impl Wire {
     #[inline]
     pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<Result<(), End>> {
         loop {
+            if self.is_encrypted() {
+                // A failure to send will also show as a failure to receive.
+                let _ = self.poll_records(cx, SendFlags::empty());
+            }
             if let Some(end) = self.end {
                 return Poll::Ready(Err(end));
             }
@@ -109,14 +119,57 @@ impl Wire {
             match received {
                 Some((Ok(0), _)) => self.end = Some(End::Closed),
                 Some((Ok(_), buffer)) => {
-                    self.keep(buffer);
-                    return Poll::Ready(Ok(()));
+                    self.was_full = buffer.len() == buffer.capacity();
+                    self.resting = false;
+                    self.moved_at = self.worker.now();
+                    if self.decode(buffer) {
+                        return Poll::Ready(Ok(()));
+                    }
                 }
                 Some((Err(_), _)) => self.end = Some(End::Broken),
                 // It began about when one that has gone quiet did, so it has been as quiet.
                 None => _ = self.rest(),
             }
         }
+    }
+
+    /// Sends the start of `bytes`, and returns how much. While it is pending, they must not change.
+    #[inline]
+    pub fn poll_send(
+        &mut self,
+        cx: &mut Context,
+        bytes: &[u8],
+        flags: SendFlags,
+    ) -> Poll<io::Result<usize>> {
+        let Some(tls) = &mut self.tls else {
+            return self.poll_write_with(cx, |socket| {
+                send(socket, bytes, flags | SendFlags::NOSIGNAL)
+            });
+        };
+        tls.encrypt(bytes)?;
+        ready!(self.poll_records(cx, flags))?;
+        Poll::Ready(Ok(self.tls.as_mut().map_or(0, |tls| tls.sent())))
+    }
+
+    fn poll_records(&mut self, cx: &mut Context, flags: SendFlags) -> Poll<io::Result<()>> {
+        while let Some(mut tls) = self.tls.take_if(|tls| tls.has_records()) {
+            let sent = self.poll_write_with(cx, |socket| tls.send_records(socket, flags));
+            self.tls = Some(tls);
+            ready!(sent)?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Marks what has been sent as whole, before the socket is shut down or closed.
+    pub fn say_goodbye(&mut self) {
+        if let Some(tls) = &mut self.tls {
+            tls.say_goodbye(self.receiver.socket());
+        }
+    }
+
+    #[inline]
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
     }
 
     /// Whether a read that bypasses the buffer would keep the bytes in order.
@@ -185,7 +238,7 @@ impl Wire {
 
     /// Whether the wire can be dropped, and its socket kept, with nothing lost.
     pub fn is_at_rest(&self) -> bool {
-        self.resting && self.is_clear()
+        self.resting && self.is_clear() && self.tls.as_ref().is_none_or(|tls| !tls.has_records())
     }
 
     #[inline]
@@ -221,11 +274,30 @@ impl Wire {
         }
     }
 
+    /// Returns whether `raw` added anything to what has been received.
+    #[inline]
+    fn decode(&mut self, raw: Vec<u8>) -> bool {
+        let Some(tls) = &mut self.tls else {
+            self.keep(raw);
+            return true;
+        };
+        let mut plain = mem::replace(&mut self.spare, raw);
+        if plain.capacity() == 0 {
+            plain = self.worker.spares.take_buffer();
+        }
+        plain.clear();
+        if tls.is_unheard() && self.spare.first().is_some_and(u8::is_ascii_uppercase) {
+            self.end = Some(End::NotTls);
+            return false;
+        }
+        self.end = tls.decrypt(&self.spare, &mut plain).err();
+        let has_more = !plain.is_empty();
+        self.keep(plain);
+        has_more
+    }
+
     #[inline]
     fn keep(&mut self, buffer: Vec<u8>) {
-        self.was_full = buffer.len() == buffer.capacity();
-        self.resting = false;
-        self.moved_at = self.worker.now();
         if self.received().is_empty() {
             self.input = buffer;
         } else {

@@ -3,7 +3,9 @@
 //! `cargo test --test gateway streams::` runs one topic, and `cargo test --test gateway ::epoll`
 //! one driver. [`support`] tells how to write a test.
 
+mod auth;
 mod support;
+mod tls;
 
 mod admin;
 mod admission;

@@ -89,6 +89,7 @@ headTimeout: 2s
         env: [("PORT".into(), "3000".into())].into(),
         env_file: Some(dir.join(".env")),
         inherit_env: false,
+        withheld: Default::default(),
         socket: Transport::FixedPort(3000),
         ready: Some("/up?x=1".into()),
         stop: Some(words(["docker", "stop", "a"])),
@@ -137,6 +138,7 @@ headTimeout: 2s
         client_idle: Duration::from_secs(60),
         head_timeout: Duration::from_secs(2),
         leases: None,
+        tls: None,
     };
     assert_eq!(config.settings, settings);
 }

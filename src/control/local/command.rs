@@ -34,11 +34,13 @@ impl Environment {
     /// Later ones win: the gateway's variables, those `from_file`, `env`, the instance's own.
     pub fn new(record: &Record, from_file: Vec<(String, String)>) -> Self {
         let passes = |name: &OsStr| match record.launch.inherit_env {
-            true => {
-                !name.as_bytes().starts_with(b"FNGATE_")
-                    && name != PORT_VARIABLE
-                    && otlp::SECRET_VARIABLES.iter().all(|secret| name != *secret)
-            }
+            true => name.to_str().is_none_or(|name| {
+                let is_secret = name.starts_with("FNGATE_")
+                    || record.launch.withheld.contains(name)
+                    || otlp::SECRET_VARIABLES.contains(&name)
+                    || name.starts_with("FISSION_INTERNAL_AUTH_");
+                !is_secret && name != PORT_VARIABLE
+            }),
             false => BASIC_VARIABLES.iter().any(|basic| name == *basic),
         };
         let mut environment = Self(

@@ -278,6 +278,7 @@ impl Lowering {
             targets: split.targets.clone(),
             strip: 0,
             probe: false,
+            auth: None,
             cors: None,
             trigger: Some(Box::new(Trigger {
                 listener: Listener::Internal,

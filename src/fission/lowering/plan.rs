@@ -80,6 +80,7 @@ impl Plan {
             targets: split.targets.clone(),
             strip: 0,
             probe: false,
+            auth: None,
             cors: self.cors.clone(),
             trigger: Some(Box::new(Trigger {
                 listener: Listener::Public,

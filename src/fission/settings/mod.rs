@@ -189,6 +189,7 @@ impl Settings {
                 client_idle: seconds(120),
                 head_timeout: seconds(10),
                 leases: None,
+                tls: None,
             },
             executor,
             cluster,
