@@ -141,7 +141,7 @@ impl Dialect {
         if let Some(executor) = slices {
             self.edit(|it| it.readiness = Readiness::LoadingEndpoints)
                 .await;
-            (executor.follow_slices(cluster.client.clone(), cluster.scopes())).await;
+            (executor.follow_slices(cluster.reader.clone(), cluster.scopes())).await;
         }
         self.edit(|it| it.readiness = Readiness::Ready).await;
         info!("ready");

@@ -17,6 +17,7 @@ mod drain;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod examples;
+mod fission;
 mod framing;
 mod headers;
 mod host;

@@ -64,7 +64,7 @@ fn requests(cluster: &Cluster, door: Door) -> Request {
 
 async fn sweep(cluster: &Cluster, door: Door) {
     let requests = requests(cluster, door);
-    let mut list = Watch::new(cluster.client.clone(), requests, Some(MADE_FOR_A_TRIGGER));
+    let mut list = Watch::new(cluster.reader.clone(), requests, Some(MADE_FOR_A_TRIGGER));
     let mut due: BTreeSet<Box<str>> = cluster.wishes.borrow().names(door).map(Box::from).collect();
     loop {
         let page = match list.next().await {
@@ -91,7 +91,7 @@ async fn sweep(cluster: &Cluster, door: Door) {
 async fn settle(cluster: &Cluster, door: Door, name: &str) -> Result<(), ApiError> {
     cluster.pace.turn().await;
     let requests = requests(cluster, door);
-    let stored = watch::get(&cluster.client, &requests, name).await;
+    let stored = watch::get(&cluster.writer, &requests, name).await;
     let known = stored.as_ref().ok().and_then(Option::as_ref);
     let step = cluster.wishes.borrow().decide(door, name, known);
     let outcome = match (stored, &step.action) {
@@ -133,7 +133,7 @@ async fn act(
             requests.delete(name, &DeleteParams::default().preconditions(unchanged))?
         }
     };
-    match ApiError::bound(cluster.client.request_text(request)).await {
+    match ApiError::bound(cluster.writer.request_text(request)).await {
         Err(error) if *action == Action::Delete && error.status() == Some(404) => Ok(()),
         answer => answer.map(drop),
     }

@@ -12,11 +12,13 @@ pub mod watch;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use http::header::{CONNECTION, HeaderValue, USER_AGENT};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tokio::sync::{Mutex, Notify, watch as latest};
@@ -43,7 +45,10 @@ const START_LIMIT: Duration = Duration::from_secs(30);
 const RESYNC: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
-    pub client: Client,
+    /// For lists and watches. It reuses no connection: after one has fallen silent, so may have
+    /// all those in a pool.
+    pub reader: Client,
+    writer: Client,
     settings: ClusterSettings,
     source: Source,
     mirror: RefCell<Mirror>,
@@ -66,12 +71,13 @@ impl Cluster {
         calls: CallSettings,
         source: Source,
     ) -> io::Result<Rc<Self>> {
-        let client = client(kubeconfig).await.map_err(|error| {
+        let (reader, writer) = clients(kubeconfig).await.map_err(|error| {
             io::Error::other(format!("cannot find a cluster; set KUBECONFIG: {error}"))
         })?;
         let mirror = Mirror::new(&settings, calls);
         Ok(Rc::new(Self {
-            client,
+            reader,
+            writer,
             source,
             scopes: latest::Sender::new(mirror.scopes()),
             mirror: RefCell::new(mirror),
@@ -89,7 +95,7 @@ impl Cluster {
     /// Returns once every route of the cluster serves, and keeps following it.
     pub async fn load(self: &Rc<Self>) -> io::Result<()> {
         for (feed, requests) in self.mirror.borrow().requests().enumerate() {
-            let watch = Watch::new(self.client.clone(), requests, None);
+            let watch = Watch::new(self.reader.clone(), requests, None);
             spawn_local(self.clone().follow(feed, watch));
         }
         let deadline = Instant::now() + START_LIMIT;
@@ -186,7 +192,7 @@ impl Cluster {
     }
 }
 
-async fn client(kubeconfig: Option<&Path>) -> Result<Client, Box<dyn std::error::Error>> {
+async fn clients(kubeconfig: Option<&Path>) -> Result<(Client, Client), Box<dyn Error>> {
     let mut config = match kubeconfig {
         Some(path) => {
             let file = Kubeconfig::read_from(path)?;
@@ -197,7 +203,10 @@ async fn client(kubeconfig: Option<&Path>) -> Result<Client, Box<dyn std::error:
     // Each caller has its own way to try again.
     config.default_retry = false;
     let agent = concat!("fngate/", env!("CARGO_PKG_VERSION"));
-    let agent = http::HeaderValue::from_static(agent);
-    config.headers.push((http::header::USER_AGENT, agent));
-    Ok(Client::try_from(config)?)
+    config
+        .headers
+        .push((USER_AGENT, HeaderValue::from_static(agent)));
+    let writer = Client::try_from(config.clone())?;
+    (config.headers).push((CONNECTION, HeaderValue::from_static("close")));
+    Ok((Client::try_from(config)?, writer))
 }

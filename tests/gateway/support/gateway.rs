@@ -42,7 +42,7 @@ impl Gateway {
     }
 
     #[track_caller]
-    pub(super) fn once_ready(launched: Launched) -> Self {
+    pub fn once_ready(launched: Launched) -> Self {
         let line = launched.wait_for_log(&[r#""message":"listening""#]);
         let listening: Value = serde_json::from_str(&line).unwrap();
         let listening = listening.get("fields").unwrap_or(&listening).clone();

@@ -4,8 +4,10 @@
 //! - [`Wire`] is one raw HTTP connection, at the client's end or the function's.
 //! - [`Upstream`] is a listener whose side of the talk the test writes, and [`Server`] one that
 //!   answers by itself.
+//! - [`Namespace`] is a part of a real cluster, and starts a Fission router for it.
 //! - `$FUNCTION` in a config runs `function.py`, which [`Sandbox`] steers and observes.
 
+mod cluster;
 #[cfg(feature = "etcd")]
 pub mod etcd;
 mod gateway;
@@ -20,6 +22,7 @@ mod upstream;
 mod wait;
 mod wire;
 
+pub use cluster::*;
 pub use gateway::*;
 pub use macro_rules_attribute::apply;
 pub use message::*;

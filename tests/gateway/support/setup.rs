@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
-use std::process::{Child, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{BINARY, Gateway, Io, Process, Sandbox, eventually};
@@ -27,6 +28,8 @@ pub struct Setup {
     env: Vec<(&'static str, String)>,
     /// The command of `fngate run`.
     run: Option<Vec<String>>,
+    /// The arguments of `fission-bundle`.
+    bundle: Option<Vec<String>>,
 }
 
 impl Setup {
@@ -54,6 +57,7 @@ impl Setup {
             flags,
             env: Vec::new(),
             run: None,
+            bundle: None,
         }
     }
 
@@ -84,10 +88,23 @@ impl Setup {
         self
     }
 
-    /// Starts the binary, and waits for nothing.
-    pub fn spawn(self) -> Launched {
-        static NEXT_LOG: AtomicUsize = AtomicUsize::new(0);
-        let log = format!("log-{}", NEXT_LOG.fetch_add(1, Ordering::Relaxed));
+    /// `fission-bundle ARGUMENTS` in place of `fngate serve`. Flags become `FNGATE_…` variables.
+    pub fn bundle(mut self, arguments: &[&str]) -> Self {
+        self.bundle = Some(arguments.iter().map(|&word| word.to_owned()).collect());
+        self
+    }
+
+    fn bundle_command(&self, arguments: &[String]) -> Command {
+        let mut command = self.sandbox.command(BINARY);
+        command.arg0("/fission-bundle").args(arguments);
+        for (flag, value) in &self.flags {
+            let name = flag.replacen("--", "FNGATE_", 1).replace('-', "_");
+            command.env(name.to_uppercase(), value);
+        }
+        command
+    }
+
+    fn fngate_command(&self) -> Command {
         let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
         let mut command = self.sandbox.command(words.next().unwrap());
         command
@@ -99,6 +116,17 @@ impl Setup {
         match &self.run {
             Some(function) => command.arg("--").args(function),
             None => command.arg(self.sandbox.path("site")),
+        };
+        command
+    }
+
+    /// Starts the binary, and waits for nothing.
+    pub fn spawn(self) -> Launched {
+        static NEXT_LOG: AtomicUsize = AtomicUsize::new(0);
+        let log = format!("log-{}", NEXT_LOG.fetch_add(1, Ordering::Relaxed));
+        let mut command = match &self.bundle {
+            Some(arguments) => self.bundle_command(arguments),
+            None => self.fngate_command(),
         };
         command.envs(self.env).stdout(Stdio::null());
         command.stderr(File::create(self.sandbox.path(&log)).unwrap());
