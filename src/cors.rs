@@ -2,8 +2,7 @@
 
 use http::StatusCode;
 
-use crate::forwarding::has_prefix;
-use crate::http1::{Answer, Fields, RequestHead, put_field};
+use crate::http1::{Answer, Fields, RequestHead, has_prefix, put_field};
 use crate::model::Cors;
 
 pub const ALLOW_ORIGIN: &str = "Access-Control-Allow-Origin";

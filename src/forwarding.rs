@@ -1,7 +1,7 @@
 //! What a native route adds to a request and its reply, and how it words the gateway's errors.
 
 use crate::cors::Grant;
-use crate::http1::{Field, Fields, ReplyHead, RequestHead, put_field};
+use crate::http1::{Field, Fields, ReplyHead, RequestHead, fill_hex, has_prefix, put_field};
 use crate::lease;
 use crate::model::Failure;
 use crate::trace::Span;
@@ -23,15 +23,6 @@ pub fn given_request_id<'a>(fields: Fields<'a>, name: &str) -> Option<&'a [u8]> 
     fields.first(name).filter(|id| {
         (1..=MAX_REQUEST_ID_BYTES).contains(&id.len()) && id.iter().all(u8::is_ascii_graphic)
     })
-}
-
-/// Fills `digits` with the low end of `value` in hexadecimal.
-#[inline]
-pub fn fill_hex(digits: &mut [u8], mut value: u64) {
-    for digit in digits.iter_mut().rev() {
-        *digit = b"0123456789abcdef"[value as usize & 15];
-        value >>= 4;
-    }
 }
 
 /// A version 4 UUID made of these random bits.
@@ -145,17 +136,4 @@ pub fn speaks_for_a_proxy(name: &str) -> bool {
         || ["forwarded", "x-real-ip", "x-request-id"]
             .iter()
             .any(|known| name.len() == known.len() && has_prefix(name, known))
-}
-
-/// Compares as CGI and WSGI servers do, for which `_` and `-` are one. `prefix` is in lower case.
-#[inline]
-pub fn has_prefix(name: &str, prefix: &str) -> bool {
-    let fold = |byte: u8| {
-        if byte == b'_' {
-            b'-'
-        } else {
-            byte.to_ascii_lowercase()
-        }
-    };
-    name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| fold(a) == b)
 }

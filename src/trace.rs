@@ -1,7 +1,6 @@
 //! W3C trace context: the `traceparent` field, and which traces are sampled.
 
-use crate::forwarding::fill_hex;
-use crate::http1::{Fields, put_field};
+use crate::http1::{Fields, fill_hex, put_field};
 
 /// The gateway's span in a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,5 +3,8 @@
 mod queue;
 mod slots;
 
+// `tests/atomics.rs` builds `slots` on loom's atomics instead.
+use std::sync::atomic;
+
 pub use queue::{Queue, wait_deadline, waiting_room};
 pub use slots::{Claimant, Released, Slots};

@@ -3,7 +3,8 @@
 //! It holds the requests in flight and two flags. No claim takes the count past the limit.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use super::atomic::{AtomicU32, AtomicU64, Ordering};
 
 /// Requests are queued, so free slots are kept for them.
 const WAITERS: u64 = 1 << 32;
@@ -105,56 +106,5 @@ impl Slots {
             Claimant::Waiter => CLOSED,
         };
         word & barred == 0 && (word as u32) < self.limit.load(Ordering::Relaxed)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn slots(limit: u32) -> Slots {
-        Slots::new(NonZeroU32::new(limit).unwrap())
-    }
-
-    #[test]
-    fn a_freed_slot_is_kept_for_the_queue() {
-        let slots = slots(1);
-        assert!(slots.claim(Claimant::Newcomer));
-        slots.announce_waiters();
-        assert!(!slots.claim(Claimant::Waiter));
-        assert_eq!(slots.release(), Released::ToWaiters);
-        assert!(!slots.claim(Claimant::Newcomer));
-        assert!(slots.claim(Claimant::Waiter));
-        slots.clear_waiters();
-        assert_eq!(slots.release(), Released::Quietly);
-    }
-
-    #[test]
-    fn a_closed_instance_admits_nobody() {
-        let slots = slots(5);
-        slots.close();
-        assert!(!slots.claim(Claimant::Waiter));
-        assert_eq!(slots.load_if_open(Claimant::Newcomer), None);
-        slots.reopen();
-        assert_eq!(slots.load_if_open(Claimant::Newcomer), Some(0));
-    }
-
-    #[test]
-    fn the_limit_holds_across_threads() {
-        let (slots, inside) = (slots(2), AtomicU32::new(0));
-        std::thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| {
-                    for _ in 0..50_000 {
-                        if slots.claim(Claimant::Newcomer) {
-                            assert!(inside.fetch_add(1, Ordering::SeqCst) < 2);
-                            inside.fetch_sub(1, Ordering::SeqCst);
-                            assert_eq!(slots.release(), Released::Quietly);
-                        }
-                    }
-                });
-            }
-        });
-        assert_eq!(slots.load_if_open(Claimant::Newcomer), Some(0));
     }
 }

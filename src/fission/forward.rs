@@ -1,8 +1,8 @@
 //! The request fields that a Fission function receives.
 
 use super::path;
-use crate::forwarding::{Sender, has_prefix, speaks_for_a_proxy, write_forwarded_for};
-use crate::http1::{RequestHead, put_field};
+use crate::forwarding::{Sender, speaks_for_a_proxy, write_forwarded_for};
+use crate::http1::{RequestHead, has_prefix, put_field};
 use crate::lease::api::bears_token;
 use crate::model::{Callee, Failure};
 use crate::trace::Span;

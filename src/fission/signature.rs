@@ -66,7 +66,7 @@ pub fn fresh_timestamp(value: &[u8], now: i64) -> Option<i64> {
 fn hex(digest: &[u8]) -> [u8; 64] {
     let mut text = [0; 64];
     for (digits, &byte) in text.chunks_exact_mut(2).zip(digest) {
-        crate::forwarding::fill_hex(digits, byte.into());
+        crate::http1::fill_hex(digits, byte.into());
     }
     text
 }

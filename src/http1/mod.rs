@@ -11,6 +11,7 @@ mod fields;
 mod head_end;
 mod reply;
 mod request;
+mod text;
 
 pub use answer::Answer;
 pub use body::{BadBody, Body, Framing};
@@ -19,6 +20,7 @@ pub use fields::{Field, FieldSpace, Fields, list, put_field};
 pub use head_end::HeadEnd;
 pub use reply::ReplyHead;
 pub use request::RequestHead;
+pub use text::{fill_hex, has_prefix};
 
 /// A longer request head is answered with 431 and the connection is closed.
 pub const MAX_HEAD_BYTES: usize = 64 * 1024;

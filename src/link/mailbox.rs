@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use tokio::sync::oneshot;
 
+use super::doorbell::Doorbell;
 use super::{Change, Order, Reply};
 
 /// With this many orders unread, a mailbox refuses new work.
@@ -17,8 +18,7 @@ pub struct Mailbox {
     orders: mpsc::Sender<Order>,
     unread: AtomicUsize,
     bell: UnixStream,
-    /// The bell has rung and the worker has not yet begun to read, so nobody need ring again.
-    rung: AtomicBool,
+    doorbell: Doorbell,
     /// The client connections that the worker holds or has been dealt.
     pub connections: AtomicUsize,
 }
@@ -54,7 +54,7 @@ impl Mailbox {
     }
 
     pub fn ring(&self) {
-        if !self.rung.swap(true, Ordering::AcqRel) {
+        if self.doorbell.press() {
             // A full socket already holds a ring.
             let _ = (&self.bell).write(&[0]);
         }
@@ -62,7 +62,7 @@ impl Mailbox {
 
     /// The orders that have arrived. Whoever sends one that this misses also rings the bell.
     pub fn collect<'a>(&'a self, orders: &'a mpsc::Receiver<Order>) -> impl Iterator<Item = Order> {
-        self.rung.swap(false, Ordering::AcqRel);
+        self.doorbell.answer();
         let unread = self.unread.load(Ordering::Relaxed);
         orders.try_iter().take(unread).inspect(|_| {
             self.unread.fetch_sub(1, Ordering::Relaxed);
@@ -86,7 +86,7 @@ impl Workers {
                 orders: sender,
                 unread: AtomicUsize::new(0),
                 bell: rope,
-                rung: AtomicBool::new(false),
+                doorbell: Doorbell::default(),
                 connections: AtomicUsize::new(0),
             });
             inboxes.push(Inbox {

@@ -3,6 +3,7 @@
 //! Control sends [`Order`]s to workers, and workers send them to each other. Workers send
 //! [`Report`]s to control.
 
+mod doorbell;
 mod instance;
 mod lease;
 mod mailbox;
@@ -10,6 +11,9 @@ mod order;
 mod report;
 mod stats;
 mod visit;
+
+// `tests/atomics.rs` builds `doorbell` on loom's atomics instead.
+use std::sync::atomic;
 
 pub use instance::*;
 pub use lease::*;
