@@ -229,3 +229,6 @@ fn contains(stored: &Value, wanted: &Value) -> bool {
         _ => stored == wanted,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -232,14 +232,14 @@ impl Functions {
     }
 
     fn resolve_alias(&self, key: &Key, name: &Key) -> Result<Split, String> {
-        let alias = find(Kind::Alias, &self.aliases, name)?.1;
-        check_owner(Kind::Alias, name, &alias.function, key)?;
+        let alias = self.aliases.get(name).filter(|it| it.function == *key);
+        let alias = alias.ok_or_else(|| lacks(key, Kind::Alias, name))?;
         let shares = match &alias.split {
             Some((weight, other)) => vec![(&alias.version, *weight), (other, 100 - weight)],
             None => vec![(&alias.version, 1)],
         };
         // Under an alias, the live Function says where the sticky key is.
-        let sticky = &find(Kind::Function, &self.live, key)?.1.callee.sticky;
+        let sticky = &self.find(key)?.1.callee.sticky;
         let mut targets = Vec::new();
         for (version, weight) in shares {
             if version.is_empty() {
@@ -260,7 +260,7 @@ impl Functions {
     }
 
     fn target(&self, key: &Key, version: Option<&Key>, weight: u32) -> Result<Target, String> {
-        let (key, live) = find(Kind::Function, &self.live, key)?;
+        let (key, live) = self.find(key)?;
         let mut callee = live.callee.clone();
         if let Some(name) = version {
             let policy = &self.version(key, live, name)?.policy;
@@ -276,9 +276,13 @@ impl Functions {
         })
     }
 
+    fn find(&self, key: &Key) -> Result<(&Key, &Live), String> {
+        (self.live.get_key_value(key)).ok_or_else(|| format!("Function {key} does not exist"))
+    }
+
     fn version(&self, key: &Key, live: &Live, name: &Key) -> Result<&Version, String> {
-        let version = find(Kind::Version, &self.versions, name)?.1;
-        check_owner(Kind::Version, name, &version.function, key)?;
+        let version = self.versions.get(name).filter(|it| it.function == *key);
+        let version = version.ok_or_else(|| lacks(key, Kind::Version, name))?;
         if !version.function_uid.is_empty() && version.function_uid != live.callee.uid {
             return Err(format!(
                 "FunctionVersion {name} belongs to a deleted Function of the name {key}"
@@ -288,17 +292,6 @@ impl Functions {
     }
 }
 
-fn find<'a, T>(
-    kind: Kind,
-    objects: &'a BTreeMap<Key, T>,
-    key: &Key,
-) -> Result<(&'a Key, &'a T), String> {
-    (objects.get_key_value(key)).ok_or_else(|| format!("{kind} {key} does not exist"))
-}
-
-fn check_owner(kind: Kind, name: &Key, owner: &Key, wanted: &Key) -> Result<(), String> {
-    match owner == wanted {
-        true => Ok(()),
-        false => Err(format!("{kind} {name} belongs to {owner}, not to {wanted}")),
-    }
+fn lacks(function: &Key, kind: Kind, name: &Key) -> String {
+    format!("Function {function} has no {kind} {}", name.name())
 }

@@ -312,3 +312,6 @@ fn keys_within<T>(objects: &BTreeMap<Key, T>, namespace: Option<&str>) -> Vec<Ke
     let within = keys.take_while(|key| key.0.starts_with(&*first.0));
     within.cloned().collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -183,3 +183,6 @@ fn put(lowering: &mut Lowering, kind: Kind, value: &Value) -> Result<Vec<String>
 fn complaint(kind: Kind, key: &Key, document: &Document, flaw: &Flaw) -> Remark {
     document.remark(&flaw.field, format!("{kind} {key}: {flaw}"), None)
 }
+
+#[cfg(test)]
+mod tests;
