@@ -14,9 +14,10 @@ use tokio::time::sleep;
 use super::mirror::TRIGGERS;
 use super::watch::{self, ApiError};
 use super::{Cluster, RESYNC};
+use crate::fission::conditions::Verdict;
 use crate::fission::objects::{Key, Kind};
 
-const WRITES_AT_ONCE: usize = 4;
+const WRITES_AT_ONCE: usize = 16;
 
 pub fn start(cluster: &Rc<Cluster>) {
     for cluster in vec![cluster.clone(); WRITES_AT_ONCE] {
@@ -30,7 +31,12 @@ pub fn start(cluster: &Rc<Cluster>) {
         loop {
             let triggers = cluster.mirror.borrow().lowering.keys(Kind::Trigger, None);
             for trigger in triggers.into_iter().filter(|key| is_due(&cluster, key)) {
-                cluster.statuses.push_to_backlog(trigger);
+                // Bad news first: somebody is waiting to learn why a route is missing.
+                let mirror = cluster.mirror.borrow();
+                match mirror.lowering.standing(&trigger).map(|it| it.verdict) {
+                    Some(Verdict::Admitted) => cluster.statuses.push_to_backlog(trigger),
+                    _ => cluster.statuses.push(trigger),
+                }
             }
             sleep(RESYNC).await;
         }
