@@ -64,8 +64,10 @@ pub fn waiting_room(function: &Function, running: usize) -> usize {
 
 /// When a wait that `began` is over, or must be judged again. `start_ended` is [`Tick::NEVER`] during
 /// a start. The time of one start does not count, but a series of failed ones cannot hold a request.
+/// In a group, a request may have to sit through the start of every member.
 pub fn wait_deadline(function: &Function, began: Tick, start_ended: Tick, now: Tick) -> Tick {
     let excused_until = match &function.provider {
+        Provider::Process(process) if process.group.is_some() => Tick::NEVER,
         Provider::Process(process) => began + process.start_timeout,
         _ => began,
     };

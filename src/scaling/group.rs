@@ -21,6 +21,8 @@ struct Group {
     members: BTreeSet<FunctionName>,
     /// Those with processes. More than one only among what a crash left behind.
     running: BTreeSet<FunctionName>,
+    /// Those of `running` that are on their way to serving.
+    starting: BTreeSet<FunctionName>,
     line: Vec<FunctionName>,
 }
 
@@ -49,6 +51,12 @@ impl Groups {
         Turn::Open
     }
 
+    /// Whether another member of its group is starting.
+    pub fn is_behind_a_start(&self, function: &FunctionName, pool: &Pool) -> bool {
+        let group = pool.group().and_then(|name| self.groups.get(name));
+        group.is_some_and(|group| group.starting.iter().any(|member| member != function))
+    }
+
     /// Brings the groups in line with what `pool` runs and wants.
     pub fn seat(&mut self, function: &FunctionName, pool: &Pool) {
         let occupied = || pool.instances().filter_map(|it| it.group.as_ref());
@@ -59,7 +67,10 @@ impl Groups {
             set_membership(&mut group.members, function, parts.contains(name));
             let runs = occupied().any(|it| it == name);
             let waits = pool.group() == Some(name) && pool.wants_turn();
-            if set_membership(&mut group.running, function, runs) | group.queue(function, waits) {
+            if set_membership(&mut group.running, function, runs)
+                | set_membership(&mut group.starting, function, runs && pool.is_waking())
+                | group.queue(function, waits)
+            {
                 self.affected.extend(group.members.iter().cloned());
             }
             if group.members.is_empty() {

@@ -91,8 +91,12 @@ impl Scaler {
         let Some(pool) = self.pools.get_mut(function) else {
             return Vec::new();
         };
-        let turn = self.groups.turn(function, pool);
-        let actions = pool.decide(&mut Step { now, turn, ids });
+        let actions = pool.decide(&mut Step {
+            now,
+            turn: self.groups.turn(function, pool),
+            behind_a_start: self.groups.is_behind_a_start(function, pool),
+            ids,
+        });
         self.groups.seat(function, pool);
         self.touched.extend(self.groups.take_affected());
 

@@ -14,6 +14,8 @@ use crate::model::{Failure, InstanceId, Tick};
 pub struct Step<'a> {
     pub now: Tick,
     pub turn: Turn,
+    /// Another member of its group is starting.
+    pub behind_a_start: bool,
     pub ids: &'a mut InstanceIds,
 }
 
@@ -55,6 +57,11 @@ impl Pool {
     /// `min` alone does not count, or two members that have it would swap for ever.
     pub fn wants_turn(&self) -> bool {
         (self.waiting > 0 || self.replacement.is_some()) && self.active() == 0
+    }
+
+    /// Whether an instance is on its way and none serves yet.
+    pub fn is_waking(&self) -> bool {
+        self.count(Instance::is_coming) > 0 && self.count(Instance::is_serving) == 0
     }
 
     pub fn is_finished(&self) -> bool {
@@ -137,7 +144,7 @@ impl Pool {
             self.grow(&spec, step);
         }
         self.stop_where(|it| matches!(it.phase, Phase::Draining(_)) && it.loans == 0);
-        self.tell_waiters(step.now);
+        self.tell_waiters(step);
         std::mem::take(&mut self.actions)
     }
 
@@ -297,11 +304,23 @@ impl Pool {
             .saturating_sub(self.counted())
     }
 
-    fn tell_waiters(&mut self, now: Tick) {
-        // While old instances serve, a request waits for a slot and not for their replacement.
-        let behind_the_scenes = self.replacement.is_some() && self.count(Instance::is_serving) > 0;
-        let starting = self.count(Instance::is_coming) > 0 && !behind_the_scenes;
-        if let Some((_, failure)) = self.backoff.pause(now)
+    /// Whether its requests wait for a start, which does not count against `timeout`.
+    fn is_excused(&self, step: &Step) -> bool {
+        if self.group().is_some() {
+            // Workers excuse a member without limit. That holds nobody for ever, as each other
+            // member has one turn at most, and a failure of its own first instance ends the wait.
+            return self.is_waking() || (step.behind_a_start && self.wants_turn());
+        }
+        match self.replacement {
+            // While old instances serve, a request waits for a slot and not for their replacement.
+            Some(_) => self.is_waking(),
+            None => self.count(Instance::is_coming) > 0,
+        }
+    }
+
+    fn tell_waiters(&mut self, step: &Step) {
+        let starting = self.is_excused(step);
+        if let Some((_, failure)) = self.backoff.pause(step.now)
             && self.waiting > 0
             && self.active() == 0
         {

@@ -231,6 +231,20 @@ fn members_of_a_group_run_in_the_order_in_which_they_asked() {
 }
 
 #[test]
+fn a_member_in_line_is_excused_while_another_starts_but_not_while_it_serves() {
+    let mut bench = Bench::default();
+    for name in ["f", "next", "asleep"] {
+        bench.tell_about(name, Event::Defined(spec(0, 1, in_group)));
+    }
+    bench.tell(Event::Demand(1));
+    assert_eq!(bench.tell_about("next", Event::Demand(1)), [StartBegan]);
+    assert_eq!(
+        bench.tell(Event::Ready(FIRST)),
+        [Lend(FIRST), AwaitBacklog, StartEnded, StartEnded]
+    );
+}
+
+#[test]
 fn what_a_crash_left_counts_towards_min_and_holds_its_group() {
     let mut bench = Bench::default();
     let mut before_the_first_poll =
