@@ -92,9 +92,10 @@ impl StateDir {
         self.all_logs().join(name)
     }
 
-    /// Where an instance is to listen. Outside the state folder if that lies too deep.
+    /// Where an instance is to listen: in a folder of its own, so that a sandbox can be shown this
+    /// socket and no other. Outside the state folder if that lies too deep.
     pub fn socket(&self, instance_tag: &str) -> io::Result<PathBuf> {
-        let name = format!("{instance_tag}.sock");
+        let name = Path::new(instance_tag).join("http");
         let inside = self.path.join(SOCKETS).join(&name);
         if inside.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
             return Ok(inside);

@@ -81,7 +81,8 @@ fn a_process_may_listen_on_a_unix_socket(io: Io) {
             .unwrap()
             .to_owned();
         Process::behind(reply).wait_until_reaped();
-        wait_until("the socket's file removed", || !Path::new(&socket).exists());
+        let folder = Path::new(&socket).parent().unwrap();
+        wait_until("the socket's folder removed", || !folder.exists());
     }
 }
 

@@ -78,13 +78,21 @@ impl Record {
         recorded
     }
 
-    /// Writes the first line. The child adds the second.
+    /// Writes the first line, and makes the socket's folder. The child adds the second line.
     pub fn create(&self, folder: &Path) -> io::Result<File> {
         let mut line = serde_json::to_vec(self)?;
         line.push(b'\n');
         let mut file = File::create_new(path(folder, &self.tag, LIVE))?;
         file.write_all(&line)?;
+        self.socket_folder().map(fs::create_dir).transpose()?;
         Ok(file)
+    }
+
+    fn socket_folder(&self) -> Option<&Path> {
+        match &self.address {
+            Address::Unix(socket) => socket.parent().filter(|it| it.ends_with(&self.tag)),
+            Address::Tcp(_) => None,
+        }
     }
 
     pub fn retire(&self, folder: &Path) {
@@ -95,10 +103,10 @@ impl Record {
         );
     }
 
-    /// Removes the record and the socket, whichever exist.
+    /// Removes the record and the socket's folder, whichever exist.
     pub fn remove(&self, folder: &Path) {
-        if let Address::Unix(socket) = &self.address {
-            let _ = fs::remove_file(socket);
+        if let Some(folder) = self.socket_folder() {
+            let _ = fs::remove_dir_all(folder);
         }
         for state in [LIVE, RETIRED] {
             let _ = fs::remove_file(path(folder, &self.tag, state));
