@@ -98,7 +98,12 @@ pub fn explain(
     match progress {
         Progress::NotListening => misplaced(address, listening).unwrap_or_else(|| {
             let variable = variable_for(address);
-            format!("nothing listens on {address}; make it listen on {variable}, or raise `startTimeout`")
+            // A container's listener is not among the instance's own, so its port is not known.
+            let or_port = match address {
+                Address::Tcp(_) => ", set `port` to where it does listen",
+                Address::Unix(_) => "",
+            };
+            format!("nothing listens on {address}; make it listen on {variable}{or_port}, or raise `startTimeout`")
         }),
         Progress::NoAnswer => {
             format!("it accepts connections but does not answer GET {path}; check `ready`, or raise `startTimeout`")
