@@ -4,7 +4,10 @@ use crate::{
     contender::Kind::{self, *},
     goal::Goal::{self, Any, AtMost, Lead},
     load::traffic::{PATH, Reply, Traffic, request},
-    workload::{Workload, cold_start::ColdStart, idle_memory::IdleMemory, requests::Requests},
+    workload::{
+        Workload, cold_start::ColdStart, idle_memory::IdleMemory, requests::Requests,
+        sleeping::Sleeping,
+    },
 };
 
 const PEERS: &[Kind] = &[Nginx, Haproxy];
@@ -124,8 +127,30 @@ pub fn all() -> Vec<Row> {
             name: "cold-start",
             title: "Cold start, beyond the process's own time to listen",
             contenders: &[Fngate],
-            workload: Box::new(ColdStart),
+            workload: Box::new(ColdStart::Alone),
             goals: vec![(Fngate, AtMost(3.0))],
+        },
+        Row {
+            name: "group-swap",
+            title: "A swap within a group, beyond the processes' own stop and start",
+            contenders: &[Fngate],
+            workload: Box::new(ColdStart::Swap),
+            goals: vec![(Fngate, AtMost(10.0))],
+        },
+        Row {
+            name: "sleeping-memory",
+            title: "Memory with 1,000 sleeping functions",
+            contenders: &[Fngate],
+            workload: Box::new(Sleeping::Memory),
+            goals: vec![(Fngate, AtMost(20.0))],
+        },
+        Row {
+            name: "sleeping-cpu",
+            title: "CPU time with 1,000 sleeping functions",
+            contenders: &[Fngate],
+            workload: Box::new(Sleeping::Cpu),
+            // What `top` shows as 0.0.
+            goals: vec![(Fngate, AtMost(0.5))],
         },
     ];
     rows.extend(crate::fission::rows());

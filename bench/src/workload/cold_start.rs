@@ -1,5 +1,5 @@
 //! What fngate adds to a cold start: the time to a first reply through it, less the time that the
-//! same program takes to listen when started directly.
+//! same program takes to listen when started directly. For a swap, less its time to stop as well.
 //!
 //! The program takes a different time in each round, so that no polling interval can be lucky.
 
@@ -13,10 +13,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Plan, Workload};
 use crate::{
-    configs::{Configs, Site},
+    configs::Configs,
     contender::Contender,
     load::traffic::{Reply, Traffic},
     net::{self, Address},
@@ -30,7 +31,12 @@ const REPLY_BYTES: usize = 128;
 /// Lets the gateway finish what follows a start before the next measurement.
 const SETTLE: Duration = Duration::from_millis(10);
 
-pub struct ColdStart;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ColdStart {
+    Alone,
+    /// The functions are one group, so each start follows the stop of the last.
+    Swap,
+}
 
 impl Workload for ColdStart {
     fn unit(&self) -> &'static str {
@@ -40,25 +46,34 @@ impl Workload for ColdStart {
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {
         contenders
             .iter()
-            .map(|contender| measure(contender, plan))
+            .map(|contender| measure(*self, contender, plan))
             .collect()
     }
 }
 
-fn measure(contender: &Contender, plan: &Plan) -> Result<Series> {
+fn measure(kind: ColdStart, contender: &Contender, plan: &Plan) -> Result<Series> {
     let (gateway, _) = contender.start(
         Configs {
-            fngate: config,
+            fngate: match kind {
+                ColdStart::Alone => |_| config(""),
+                ColdStart::Swap => |_| config("group: gpu"),
+            },
             ..Configs::default()
         },
         false,
         plan.cpu,
     )?;
     let traffic = Traffic::get(Reply::sized(REPLY_BYTES));
+    if kind == ColdStart::Swap {
+        gateway.blame(net::get(gateway.listen, &format!("/f{}", FUNCTIONS - 1)))?;
+    }
     let (mut own, mut added) = (Vec::new(), Vec::new());
     for function in 0..plan.rounds.min(FUNCTIONS) {
         sleep(SETTLE);
-        let direct = time_to_listen(function, plan.cpu)?;
+        let direct = match (own_times(function, plan.cpu)?, kind) {
+            ((start, _), ColdStart::Alone) => start,
+            ((start, stop), ColdStart::Swap) => stop + start,
+        };
         let start = Instant::now();
         let reply = net::get(gateway.listen, &format!("/f{function}"));
         let through_gateway = start.elapsed();
@@ -82,18 +97,25 @@ fn delay_millis(function: usize) -> usize {
     function * 37 % 101
 }
 
-fn config(_: &Site) -> String {
+fn config(keys: &str) -> String {
+    config_of(FUNCTIONS, delay_millis, keys)
+}
+
+/// Functions `fN` on the paths `/fN`, which wait `delay_millis(N)` before they listen.
+pub(super) fn config_of(count: usize, delay_millis: fn(usize) -> usize, keys: &str) -> String {
     let program = env::current_exe().expect("the harness has a path");
     let (mut functions, mut routes) = (String::new(), String::new());
-    for function in 0..FUNCTIONS {
+    for function in 0..count {
         let delay = delay_millis(function);
-        functions += &format!("  f{function}:\n    run: [{program:?}, function, \"{delay}\"]\n");
+        functions +=
+            &format!("  f{function}: {{run: [{program:?}, function, \"{delay}\"], {keys}}}\n");
         routes += &format!("  /f{function}: f{function}\n");
     }
     format!("functions:\n{functions}routes:\n{routes}")
 }
 
-fn time_to_listen(function: usize, cpu: usize) -> Result<Duration> {
+/// How long the program takes to listen, and then to exit on SIGTERM.
+fn own_times(function: usize, cpu: usize) -> Result<(Duration, Duration)> {
     let mut command = Command::new(env::current_exe()?);
     command.args(["function", &delay_millis(function).to_string()]);
     command.env("PORT", "0").stdout(Stdio::piped());
@@ -103,11 +125,12 @@ fn time_to_listen(function: usize, cpu: usize) -> Result<Duration> {
     let start = Instant::now();
     let output = child.stdout.take().context("the function has no output")?;
     let announced = BufReader::new(output).read_line(&mut String::new());
-    let elapsed = start.elapsed();
-    child.kill()?;
+    let listening = start.elapsed();
+    kill_process(Pid::from_child(&child), Signal::TERM)?;
     child.wait()?;
+    let stopping = start.elapsed() - listening;
     ensure!(announced? > 0, "the function ended without listening");
-    Ok(elapsed)
+    Ok((listening, stopping))
 }
 
 /// The program that is started: waits, listens on `$PORT`, says so, and answers every request.

@@ -3,6 +3,7 @@
 pub mod cold_start;
 pub mod idle_memory;
 pub mod requests;
+pub mod sleeping;
 
 use std::{os::fd::OwnedFd, time::Duration};
 
