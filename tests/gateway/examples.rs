@@ -1,25 +1,14 @@
 //! The examples do what their comments say.
 
 use std::fs;
-use std::path::Path;
 
 use crate::support::*;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
 pub fn serve_example(io: Io, name: &str) -> Gateway {
-    let sandbox = Sandbox::new();
-    for entry in fs::read_dir(Path::new(EXAMPLES).join(name))
-        .unwrap()
-        .flatten()
-    {
-        if entry.path().is_file() {
-            fs::copy(entry.path(), sandbox.path("site").join(entry.file_name())).unwrap();
-        }
-    }
-    let python = Path::new(&*PYTHON).parent().unwrap().display();
-    let path = format!("{python}:{}", std::env::var("PATH").unwrap());
-    Setup::within(io, sandbox).env("PATH", path).start()
+    let site = Sandbox::copy_of(&format!("examples/{name}"));
+    site.with_tools(io).start()
 }
 
 #[test]

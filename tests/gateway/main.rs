@@ -22,6 +22,7 @@ mod framing;
 mod headers;
 mod host;
 mod interim;
+mod jobs;
 mod leases;
 mod processes;
 mod recovery;

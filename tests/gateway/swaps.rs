@@ -1,8 +1,6 @@
 //! One instance giving way to another: restarts, fixed ports, groups and `stop` commands.
 
-use std::net::SocketAddr;
-
-use socket2::{Domain, Socket, Type};
+use std::time::Instant;
 
 use crate::support::*;
 
@@ -11,17 +9,6 @@ fn restart(gateway: &Gateway, function: &str) -> (Option<i32>, String) {
     gateway
         .sandbox
         .fngate(&["restart", function, "--admin", &admin])
-}
-
-/// Keeps a port from other tests. A server that sets `SO_REUSEADDR` can still listen on it.
-fn reserve_port() -> (Socket, u16) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.set_reuse_address(true).unwrap();
-    socket
-        .bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())
-        .unwrap();
-    let port = socket.local_addr().unwrap().as_socket().unwrap().port();
-    (socket, port)
 }
 
 fn journal(gateway: &Gateway) -> Vec<String> {
@@ -119,6 +106,29 @@ fn members_of_a_group_take_turns_in_order_of_arrival(io: Io) {
     let turns =
         "start,request /a?until=answer,request /a,term,start,request /c,term,start,request /b";
     assert_eq!(journal(&gateway).join(","), turns);
+}
+
+#[apply(both_drivers)]
+fn another_members_start_does_not_count_against_timeout(io: Io) {
+    let config = "functions:
+  slow: {run: \"exec $FUNCTION listen-after=loaded\", group: gpu}
+  quick: {run: \"exec $FUNCTION\", group: gpu, timeout: 1500ms, startTimeout: 1500ms}
+routes: {/slow: slow, /quick: quick}
+";
+    let gateway = Gateway::serve(io, config);
+    let mut first = gateway.send_get("/slow?until=answer");
+    gateway.sandbox.wait_for_events("start", 1);
+    let mut second = gateway.send_get("/quick");
+    let_pass(ms(3200));
+    assert!(second.is_quiet());
+
+    // The requests that the other member then serves do count.
+    let loaded = Instant::now();
+    gateway.sandbox.open_gate("loaded");
+    assert_eq!(second.reply().json()["reason"], "queue_timeout");
+    assert_lasted(loaded, ms(1500));
+    gateway.sandbox.open_gate("answer");
+    first.reply().ok();
 }
 
 /// The server leaves as a container would: nothing ties it to the command that started it.

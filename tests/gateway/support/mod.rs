@@ -7,9 +7,11 @@
 //! - [`Namespace`] is a part of a real cluster, and starts a Fission router for it.
 //! - `$FUNCTION` in a config runs `function.py`, which [`Sandbox`] steers and observes.
 
+mod browser;
 mod cluster;
 #[cfg(feature = "etcd")]
 pub mod etcd;
+mod example;
 mod gateway;
 mod message;
 mod payload;
@@ -22,7 +24,9 @@ mod upstream;
 mod wait;
 mod wire;
 
+pub use browser::*;
 pub use cluster::*;
+pub use example::*;
 pub use gateway::*;
 pub use macro_rules_attribute::apply;
 pub use message::*;
