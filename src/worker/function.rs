@@ -135,8 +135,9 @@ impl LiveFunction {
 
     /// Why a request has waited too long.
     pub fn blame_for_wait(&self) -> Failure {
-        let is_cold = self.started_at.get() == Tick::NEVER && self.instances.borrow().is_empty();
-        if is_cold {
+        // The end of a late start can get here before the queue's owner has failed the request.
+        let since_start = self.worker.now().since(self.started_at.get());
+        if since_start < self.definition().timeout && self.instances.borrow().is_empty() {
             Failure::StartTimeout
         } else {
             Failure::QueueTimeout
