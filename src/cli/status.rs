@@ -94,10 +94,10 @@ fn function_row(function: &Value) -> [String; 9] {
             .count();
         (count > 0).then(|| format!("{count} {state}"))
     });
-    let none = if function["kind"] == "run" {
-        "asleep"
-    } else {
-        "-"
+    let none = match function["kind"].as_str() {
+        _ if function["failing"] == true => "failed",
+        Some("run") => "asleep",
+        _ => "-",
     };
     let instances = instances.reduce(|all, next| format!("{all}, {next}"));
     let field = |key| text(&function[key]);

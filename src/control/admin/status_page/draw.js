@@ -51,7 +51,8 @@ export function chart(colour, first, second) {
     "aria-hidden": true,
   });
   picture.append(
-    svg("polygon", { points: `${x(0)},20 ${points(first)} ${POINTS - 1},20` }),
+    svg("line", { x1: 0, y1: 19, x2: POINTS - 1, y2: 19 }),
+    svg("polygon", { points: `${x(0)},19 ${points(first)} ${POINTS - 1},19` }),
     svg("polyline", { points: points(first) }),
   );
   if (second) picture.append(svg("polyline", { class: "second", points: points(second) }));

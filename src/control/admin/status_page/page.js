@@ -114,7 +114,7 @@ function showFunctions(functions, total) {
     const trend = trends.get(it.name);
     const cell = (isQuiet, ...content) => el(isQuiet ? "td.number.faint" : "td.number", content);
     const measure = (name, colour, value = trend.now(name)) =>
-      cell(!value, amount(value), chart(colour, trend.series(name)));
+      cell(!value, chart(colour, trend.series(name)), el("span", amount(value)));
     const [p50, p99] = [trend.now("p50") ?? it.p50Ms, trend.now("p99") ?? it.p99Ms];
     const latency = p50 === null ? "–" : `${millis(p50)} / ${millis(p99)}`;
     const row = el(
@@ -125,7 +125,7 @@ function showFunctions(functions, total) {
       measure("queued", "wait", it.queued),
       measure("rate", "rate"),
       measure("errors", "bad"),
-      cell(!trend.now("rate"), latency, chart("time", trend.series("p99"), trend.series("p50"))),
+      cell(!trend.now("rate"), chart("time", trend.series("p99"), trend.series("p50")), el("span", latency)),
     );
     return set(row, { "data-name": it.name });
   });

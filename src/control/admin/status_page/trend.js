@@ -2,22 +2,26 @@
 
 import { POINTS } from "./draw.js";
 
+// Each point looks back over this many readings, which keeps slow functions' lines calm.
+const SMOOTHING = 3;
+
 export class Trend {
-  #last;
+  #readings = [];
   #points = [];
 
   // `at` is the gateway's uptime, so that a slow network does not bend the rates.
   add(traffic, at, bounds) {
-    const last = this.#last;
-    const seconds = (at - last?.at) / 1000;
-    // A refresh for a click comes too soon to measure by.
-    if (seconds >= 0 && seconds < 0.5) return this;
-    this.#last = { ...traffic, at };
+    const previous = this.#readings.at(-1);
     // Counts begin anew with the gateway, or with a function that was removed.
-    if (!(seconds > 0) || traffic.requests < last.requests) {
-      this.#points = [];
+    if (!previous || at < previous.at || traffic.requests < previous.requests) {
+      [this.#readings, this.#points] = [[{ ...traffic, at }], []];
       return this;
     }
+    // A refresh for a click comes too soon to measure by.
+    if (at - previous.at < 500) return this;
+    const [last] = this.#readings;
+    const seconds = (at - last.at) / 1000;
+    this.#readings = [...this.#readings, { ...traffic, at }].slice(-SMOOTHING);
     const counts = traffic.latencyCounts.map((count, index) => count - last.latencyCounts[index]);
     this.#points.push({
       rate: (traffic.requests - last.requests) / seconds,
