@@ -24,7 +24,11 @@ pub struct Configs {
     pub fngate: fn(&Site) -> String,
     pub nginx: fn(&Site) -> String,
     pub haproxy: fn(&Site) -> String,
+    /// More of fngate's environment.
+    pub variables: fn() -> Variables,
 }
+
+pub type Variables = Vec<(&'static str, String)>;
 
 impl Default for Configs {
     fn default() -> Self {
@@ -32,6 +36,7 @@ impl Default for Configs {
             fngate,
             nginx,
             haproxy,
+            variables: Vec::new,
         }
     }
 }

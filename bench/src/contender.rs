@@ -3,6 +3,7 @@
 use std::{
     fmt,
     fs::{self, File},
+    io::{Read, Write},
     net::{SocketAddr, TcpStream},
     os::fd::OwnedFd,
     path::PathBuf,
@@ -115,6 +116,7 @@ impl Contender {
         };
         let command = self.command(configs, &site, admin)?;
         let mut running = self.spawn(command, listen, folder, cpu)?;
+        running.admin = self.kind.is_fngate().then_some(admin);
         let ready = running.wait_until(PATIENCE, || {
             if self.kind.is_fngate() {
                 net::get(admin, "/readyz").is_ok_and(|reply| reply.status == Some(200))
@@ -147,6 +149,7 @@ impl Contender {
         Ok(Running {
             name: self.to_string(),
             child,
+            admin: None,
             listen,
             folder,
         })
@@ -171,6 +174,7 @@ impl Contender {
                     .arg(write("fngate.yaml", configs.fngate)?);
                 command.args(["--listen", &listen, "--admin", &admin.to_string()]);
                 command.args(["--workers", "1", "--io", io]);
+                command.envs((configs.variables)());
                 command.arg("--state").arg(site.folder.join("state"))
             }
             Kind::FngateFission | Kind::Fission => bail!("{self} needs a cluster"),
@@ -198,6 +202,7 @@ impl Contender {
 pub struct Running {
     name: String,
     child: Child,
+    admin: Option<SocketAddr>,
     pub listen: SocketAddr,
     folder: TempDir,
 }
@@ -205,6 +210,19 @@ pub struct Running {
 impl Running {
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// A page of fngate's admin listener. A peer has none, and gives an empty one.
+    pub fn admin(&self, path: &str) -> Result<String> {
+        let mut reply = String::new();
+        if let Some(address) = self.admin {
+            let mut stream = TcpStream::connect(address)?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            stream.read_to_string(&mut reply)?;
+            ensure!(reply.starts_with("HTTP/1.0 200"), "{path}: {reply}");
+        }
+        Ok(reply)
     }
 
     pub fn cpu_time(&self) -> Result<Duration> {

@@ -11,6 +11,7 @@ pub mod framing;
 pub mod goal;
 pub mod load;
 pub mod net;
+pub mod observing;
 pub mod relay;
 pub mod report;
 pub mod rows;

@@ -153,6 +153,7 @@ pub fn all() -> Vec<Row> {
             goals: vec![(Fngate, AtMost(0.5))],
         },
     ];
+    rows.extend(crate::observing::rows());
     rows.extend(crate::fission::rows());
     rows
 }

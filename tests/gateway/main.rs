@@ -28,6 +28,7 @@ mod processes;
 mod recovery;
 mod reload;
 mod routes;
+mod seeing;
 mod starts;
 mod stops;
 mod streams;

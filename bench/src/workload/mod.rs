@@ -38,7 +38,7 @@ pub trait Workload {
 pub struct Rig {
     // Dropped first, so that the proxy has no connection to drain.
     load: Load,
-    proxy: Running,
+    pub proxy: Running,
 }
 
 impl Rig {

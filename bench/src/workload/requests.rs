@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::{Plan, Rig, Workload};
 use crate::{
     configs::Configs,
-    contender::{Contender, Kind},
+    contender::{Contender, Kind, Running},
     load::{Pace, traffic::Traffic},
     series::{Series, median, quantile},
 };
@@ -30,6 +30,8 @@ pub struct Requests {
     pub connections: usize,
     pub configs: Configs,
     pub shortest_slice: Duration,
+    /// Runs after each slice, and fails the row if the contender has not done all its work.
+    pub check: fn(&Running) -> Result<()>,
     /// Send at this share of nginx's highest rate and compare p99, instead of saturating each
     /// contender and comparing CPU time.
     pub share_of_nginx_rate: Option<f64>,
@@ -50,6 +52,7 @@ impl Requests {
             connections,
             configs: Configs::default(),
             shortest_slice: SLICE,
+            check: |_| Ok(()),
             share_of_nginx_rate: None,
         }
     }
@@ -106,6 +109,7 @@ impl Requests {
             fastrand::shuffle(&mut order);
             for &turn in &order {
                 slices[turn].push(slice(&mut rigs[turn], pace, self.slice_length())?);
+                (self.check)(&rigs[turn].proxy)?;
             }
         }
         Ok(contenders

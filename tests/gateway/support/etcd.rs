@@ -41,16 +41,7 @@ impl Store {
     /// One member that demands a client certificate, and the password of `root`.
     pub fn secured() -> Self {
         let folder = Sandbox::new();
-        let issued = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE \
-                      -addext subjectAltName=IP:127.0.0.1";
-        for (name, more) in [("ca", ""), ("server", issued), ("client", issued)] {
-            let words = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
-                 -keyout {name}.key -out {name}.crt {more}"
-            );
-            let made = run_in(&folder, "openssl", &words).output().unwrap();
-            assert!(made.status.success(), "{made:?}");
-        }
+        folder.issue_certificates();
         let pem = |name| folder.read_lines(name);
         let tls = TlsOptions::new()
             .ca_certificate(Certificate::from_pem(pem("ca.crt")))

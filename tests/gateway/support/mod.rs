@@ -8,6 +8,7 @@
 //! - `$FUNCTION` in a config runs `function.py`, which [`Sandbox`] steers and observes.
 
 mod browser;
+mod certificates;
 mod cluster;
 #[cfg(feature = "etcd")]
 pub mod etcd;
