@@ -17,6 +17,7 @@ mod drain;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod examples;
+mod executor;
 mod fission;
 mod framing;
 mod headers;

@@ -13,6 +13,7 @@ mod cluster;
 #[cfg(feature = "etcd")]
 pub mod etcd;
 mod example;
+mod executor;
 mod gateway;
 mod message;
 mod payload;
@@ -28,6 +29,7 @@ mod wire;
 pub use browser::*;
 pub use cluster::*;
 pub use example::*;
+pub use executor::*;
 pub use gateway::*;
 pub use macro_rules_attribute::apply;
 pub use message::*;
