@@ -5,6 +5,7 @@
 //! is away, the mirror stays as it was, and so traffic goes on.
 
 mod doors;
+mod list;
 mod mirror;
 mod queue;
 mod status;

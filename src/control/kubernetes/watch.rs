@@ -15,6 +15,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::list::ListReader;
+
 const PAGE_OBJECTS: u32 = 500;
 /// The API server is asked to end each watch after this long, which shows that the link works.
 const WATCH_SECONDS: u32 = 20;
@@ -134,16 +136,13 @@ enum State {
     Unlisted,
     /// With the token of the next page, unless that is the first.
     Listing(Option<String>),
+    Reading(Body, ListReader),
     Listed,
     Unwatched,
-    Watching(Pin<Box<dyn AsyncBufRead + Send>>),
+    Watching(Body),
 }
 
-#[derive(Deserialize)]
-struct Page {
-    metadata: Position,
-    items: Option<Vec<Box<RawValue>>>,
-}
+type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 
 #[derive(Deserialize)]
 struct Event {
@@ -203,7 +202,22 @@ impl Watch {
             }
             State::Listing(token) => {
                 let token = token.take();
-                self.read_page(token).await
+                self.open_page(token).await?;
+                Ok(Seen::Page(Vec::new()))
+            }
+            State::Reading(body, reader) => {
+                let bytes = ApiError::bound(body.fill_buf()).await?;
+                let (objects, length) = (reader.feed(bytes)?, bytes.len());
+                body.consume_unpin(length);
+                if length == 0 {
+                    let Versioned { metadata } = serde_json::from_slice(reader.envelope())?;
+                    self.version = metadata.resource_version;
+                    self.state = match metadata.r#continue {
+                        token if token.is_empty() => State::Listed,
+                        token => State::Listing(Some(token)),
+                    };
+                }
+                Ok(Seen::Page(objects))
             }
             State::Listed => {
                 self.state = State::Unwatched;
@@ -219,21 +233,23 @@ impl Watch {
         }
     }
 
-    async fn read_page(&mut self, continue_token: Option<String>) -> Result<Seen, ApiError> {
-        let request = self.requests.list(&ListParams {
+    async fn open_page(&mut self, continue_token: Option<String>) -> Result<(), ApiError> {
+        let mut request = self.requests.list(&ListParams {
             label_selector: self.labels.clone(),
             limit: Some(PAGE_OBJECTS),
             continue_token,
             ..ListParams::default()
         })?;
-        let text = ApiError::bound(self.client.request_text(request)).await?;
-        let Page { metadata, items } = serde_json::from_str(&text)?;
-        self.version = metadata.resource_version;
-        self.state = match metadata.r#continue {
-            token if token.is_empty() => State::Listed,
-            token => State::Listing(Some(token)),
-        };
-        Ok(Seen::Page(items.unwrap_or_default()))
+        // The first list may come from the API server's cache, at a quarter of the cost. A later one
+        // may not, since that could be older than what was seen. kube will not send this with a limit.
+        if self.version.is_empty()
+            && let Ok(uri) = format!("{}&resourceVersion=0", request.uri()).parse()
+        {
+            *request.uri_mut() = uri;
+        }
+        let body = ApiError::bound(self.client.request_stream(request)).await?;
+        self.state = State::Reading(Box::pin(body), ListReader::new(MAX_EVENT_BYTES as usize));
+        Ok(())
     }
 
     async fn open(&mut self) -> Result<Seen, ApiError> {

@@ -14,7 +14,8 @@ use crate::model::{Methods, RouteKey};
 
 #[derive(Default)]
 pub struct Triggers {
-    pub entries: BTreeMap<Key, Entry>,
+    /// Boxed, because a tree's nodes are half empty.
+    pub entries: BTreeMap<Key, Box<Entry>>,
     /// The shape of each path that serves, with its trigger.
     claims: BTreeSet<(Arc<str>, Key)>,
     /// Shapes that have gained or lost a claim.
@@ -117,7 +118,7 @@ impl Triggers {
             reported,
         };
         let functions = (self.remove(key), entry.functions());
-        self.entries.insert(key.clone(), entry);
+        self.entries.insert(key.clone(), Box::new(entry));
         Some(functions)
     }
 
@@ -134,8 +135,8 @@ impl Triggers {
     }
 
     pub fn served(&self) -> usize {
-        let is_serving = |entry: &&Entry| matches!(entry.state, State::Serving);
-        self.entries.values().filter(is_serving).count()
+        let states = self.entries.values().map(|entry| &entry.state);
+        states.filter(|it| matches!(it, State::Serving)).count()
     }
 
     /// `functions` is `None` if the trigger's namespace is not served.
