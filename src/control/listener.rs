@@ -2,11 +2,16 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
+/// The kernel takes a killed process's io_uring apart after its exit, and until then its ports stay
+/// bound. A supervisor can start the next gateway sooner than that.
+const TAKEN_PORT_PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}; choose another address with {flag}")]
@@ -16,9 +21,10 @@ pub struct BindError {
     cause: io::Error,
 }
 
-/// Binds a non-blocking listener. `flag` is the one that set the address.
+/// Binds a non-blocking listener. `flag` is the one that set the address. It may block for
+/// [`TAKEN_PORT_PATIENCE`], so it is for the start only.
 pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, BindError> {
-    let attempt = || {
+    let attempt = || -> io::Result<TcpListener> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         // Not SO_REUSEPORT, which would let a second gateway silently take half the connections.
         socket.set_reuse_address(true)?;
@@ -30,7 +36,16 @@ pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Bind
         socket.listen(BACKLOG)?;
         Ok(socket.into())
     };
-    attempt().map_err(|cause| BindError {
+    let deadline = Instant::now() + TAKEN_PORT_PATIENCE;
+    let outcome = loop {
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            outcome => break outcome,
+        }
+    };
+    outcome.map_err(|cause| BindError {
         address,
         flag,
         cause,
