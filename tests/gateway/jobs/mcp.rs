@@ -20,7 +20,9 @@ struct Client {
 
 impl Client {
     fn start(gateway: &Lessor) -> Self {
-        let script = "import asyncio, client; print(flush=True); asyncio.run(client.main(input()))";
+        // The SDK would load `jsonschema` between its first two calls, which can take seconds.
+        let script = "import asyncio, client, jsonschema; print(flush=True); \
+            asyncio.run(client.main(input()))";
         let mut command = (gateway.sandbox).shell(&format!("exec python3 -c '{script}'"));
         let mut program = Background::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let mut output = BufReader::new(program.0.stdout.take().unwrap());
