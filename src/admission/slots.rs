@@ -56,6 +56,10 @@ impl Slots {
         self.admits(word, claimant).then_some(word as u32)
     }
 
+    pub fn in_flight(&self) -> u32 {
+        self.word.load(Ordering::Acquire) as u32
+    }
+
     /// Takes a slot, which the caller must [`release`](Self::release). Contention never fails it.
     #[must_use]
     pub fn claim(&self, claimant: Claimant) -> bool {

@@ -70,6 +70,7 @@ enum Error {
 
 pub fn main() -> ExitCode {
     let outcome = match fission::is_bundle() {
+        _ if let Err(error) = crate::control::inherit() => Err(error.into()),
         true => fission::bundle().map(|()| ExitCode::SUCCESS),
         false => obey(Cli::parse().command),
     };

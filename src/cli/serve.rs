@@ -59,7 +59,11 @@ pub fn run(command: Vec<String>, flags: &GatewayFlags) -> Result<(), Error> {
     let state = StateDir::temporary(&format!("run-{}-{}", address.ip(), address.port()))?;
     let folder = state.path().to_owned();
     start(with(state), flags)?;
-    Ok(std::fs::remove_dir_all(folder)?)
+    // A successor may be using it.
+    match StateDir::open(&folder) {
+        Ok(_locked) => Ok(std::fs::remove_dir_all(folder)?),
+        Err(_) => Ok(()),
+    }
 }
 
 pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {

@@ -13,20 +13,30 @@ use super::catalog::{Catalog, Edit, Holdings};
 use super::extension::{Batch, Notice};
 use super::files::Reload;
 use super::fixed::Fixed;
+use super::handover::{Bequest, Predecessor};
 use super::leases::{Around, LeaseView, Leases, Stored};
 use super::local::Local;
-use super::outbox::Outbox;
+use super::outbox::{Outbox, Outstanding};
+use super::state::StateDir;
 use super::view::{FunctionView, Query, Refusal, ReloadCounts, Status};
 use crate::config::Config;
-use crate::link::{Change, Report};
+use crate::link::{Change, LeaseOrder, Order, Parcel, Report};
 use crate::model::{Failure, Function, LeaseSettings, Provider, Readiness};
 use crate::scaling::{Event, Spec};
+
+mod succession;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
     #[default]
     Loading,
     Serving,
+    /// For a handover: finishing what has been begun, and beginning nothing new.
+    Settling,
+    /// The store is closed, and no instance is started or stopped.
+    Frozen,
+    /// The same for good, because a successor has taken over.
+    Left,
     Draining,
 }
 
@@ -35,6 +45,8 @@ pub struct Inputs {
     pub queries: mpsc::Receiver<Query>,
     pub reloads: mpsc::Receiver<Reload>,
     pub batches: mpsc::Receiver<Batch>,
+    /// What a predecessor still holds.
+    pub borrowed: mpsc::UnboundedReceiver<Vec<Outstanding>>,
 }
 
 pub struct Gateway {
@@ -51,6 +63,8 @@ pub struct Gateway {
     outbox: Outbox,
     notices: mpsc::UnboundedSender<Notice>,
     reload_counts: ReloadCounts,
+    /// Connections for the successor.
+    parcels: Vec<Parcel>,
 }
 
 impl Gateway {
@@ -74,45 +88,75 @@ impl Gateway {
             outbox,
             notices,
             reload_counts: ReloadCounts::default(),
+            parcels: Vec::new(),
         }
     }
 
-    /// Applies the first config, and takes over what an earlier gateway left.
-    pub async fn load(&mut self, config: Option<Config>) -> io::Result<()> {
+    /// Applies the first config, and takes over what an earlier gateway left. Returns whether the
+    /// leases have kept their deadlines.
+    pub async fn load(
+        &mut self,
+        config: Option<Config>,
+        mut predecessor: Option<&mut Predecessor>,
+    ) -> io::Result<bool> {
         let config = config
             .map(|it| self.check_exposure(it))
             .transpose()
             .map_err(io::Error::other)?;
+        if let Some(predecessor) = &mut predecessor {
+            predecessor.ask_for_store().await;
+        }
         let leftovers = self.local.find_leftovers().await?;
-        let stored = match self.local.state() {
+        let mut stored = match self.local.state() {
             Some(state) => self.leases.open(state).await?,
             None => Stored::default(),
         };
+        let workers = self.outbox.workers().clone();
+        self.leases.restore_living(&mut stored);
+        workers.ask(Order::Confirm).await;
+        let bequest = match predecessor {
+            Some(predecessor) => predecessor.take_over().await,
+            None => None,
+        };
+        let has_deadlines = bequest.is_some();
+        if let Some(Bequest { deadlines, loans }) = bequest {
+            workers.deal(deadlines, |it| it.id, LeaseOrder::Import);
+            self.outbox.inherit(loans);
+        }
+        if let Some(Err(cause)) = self.state().map(StateDir::sign) {
+            error!("cannot write this process's id to the state folder's lock: {cause}");
+        }
         if let Some(config) = config {
             self.apply_config(config);
         }
         let (leases, mut around) = self.leases();
-        leases.restore(stored, &leftovers, &mut around);
+        leases.restore_seats(stored, &leftovers, &mut around);
         self.local.take_over(leftovers, &mut self.outbox);
         self.flush();
-        Ok(())
+        Ok(has_deadlines)
     }
 
     /// Fails if a worker is lost first.
     pub async fn work_until<T>(&mut self, end: impl Future<Output = T>) -> io::Result<T> {
         let mut end = pin!(end);
         loop {
-            let is_draining = self.stage.get() == Stage::Draining;
+            let reloads = matches!(self.stage.get(), Stage::Loading | Stage::Serving);
+            let acts = self.acts();
             tokio::select! {
                 outcome = &mut end => return Ok(outcome),
                 Some(report) = self.inputs.reports.recv() => self.hear_all(report)?,
-                event = self.leases.wait() => {
+                event = self.leases.wait(), if acts => {
                     let (leases, mut around) = self.leases();
                     leases.handle(event, &mut around);
                 }
-                () = self.local.wait() => {}
-                Some(answer) = self.fixed.next_answer() => self.fixed.hear(answer, &mut self.outbox),
-                Some(reload) = self.inputs.reloads.recv(), if !is_draining => self.reload(reload),
+                () = self.local.wait(), if acts => {}
+                Some(loans) = self.inputs.borrowed.recv() => {
+                    for (function, instance) in self.outbox.update_borrowed(loans) {
+                        self.local.handle(&function, Event::Returned(instance));
+                    }
+                }
+                Some(answer) = self.fixed.next_answer(), if acts => self.fixed.hear(answer, &mut self.outbox),
+                Some(reload) = self.inputs.reloads.recv(), if reloads => self.reload(reload),
                 Some((edits, sent)) = self.inputs.batches.recv() => {
                     self.apply(edits.into_iter());
                     // Its task runs only after the flush below.
@@ -131,6 +175,10 @@ impl Gateway {
             let _ = self.hear(report);
         }
         self.notify(Notice::Drained);
+        if self.stage.get() == Stage::Left {
+            // An instance's task stops it when its handle goes.
+            return std::mem::forget(self.local);
+        }
         let (leases, mut around) = self.leases();
         if let Err(cause) = leases.close(&mut around).await {
             error!("{cause}");
@@ -153,16 +201,26 @@ impl Gateway {
         (&mut self.leases, around)
     }
 
+    fn acts(&self) -> bool {
+        !matches!(self.stage.get(), Stage::Frozen | Stage::Left)
+    }
+
     fn flush(&mut self) {
-        let (leases, mut around) = self.leases();
-        leases.act(&mut around);
-        self.local.act(&mut self.outbox);
+        if self.acts() {
+            let (leases, mut around) = self.leases();
+            leases.act(&mut around);
+            self.local.act(&mut self.outbox);
+        }
         self.outbox.flush();
     }
 
     /// Takes the reports that have arrived with `first` too, so that one commit covers them.
     fn hear_all(&mut self, first: Report) -> io::Result<()> {
         self.hear(first)?;
+        self.hear_arrived()
+    }
+
+    fn hear_arrived(&mut self) -> io::Result<()> {
         for _ in 0..self.inputs.reports.len() {
             if let Ok(report) = self.inputs.reports.try_recv() {
                 self.hear(report)?;
@@ -193,7 +251,9 @@ impl Gateway {
                 let (leases, mut around) = self.leases();
                 leases.hear(report, &mut around);
             }
+            Report::Parcel(parcel) => self.parcels.push(parcel),
             Report::Returned { function, instance } => {
+                self.outbox.note_return(instance);
                 self.local.handle(&function, Event::Returned(instance));
                 self.notify(Notice::Returned(instance));
             }

@@ -1,4 +1,4 @@
-//! The gateway's life in order: load, listen, serve, drain, stop.
+//! The gateway's life in order: load, listen, serve, perhaps hand over, drain, stop.
 
 use std::io;
 use std::net::TcpListener;
@@ -17,17 +17,20 @@ use super::admin::{About, Admin, AdminToken, Exposure};
 use super::extension::{Attachment, Extension, Metrics, Notice, Source};
 use super::files::{self, Snapshot};
 use super::gateway::{Gateway, Inputs, Stage};
+use super::handover::{self, Predecessor, systemd};
 use super::incidents;
 use super::local::Local;
 use super::observe::{Observation, Observers};
 use super::outbox::Outbox;
 use super::state::StateDir;
-use crate::link::{self, LeaseOrder, Order, Reporter, Reports, Workers};
+use crate::link::{self, Handover, LeaseOrder, Order, Reporter, Reports, Workers};
 
 /// How long the workers get to close what they were told to cut.
 const CUT_LIMIT: Duration = Duration::from_secs(1);
 /// How long an extension gets for its last words after the drain.
 const EXTENSION_LIMIT: Duration = Duration::from_secs(10);
+
+const LOADING_CHECK_GAP: Duration = Duration::from_millis(10);
 
 /// All that the command line has opened and started.
 pub struct Setup {
@@ -48,6 +51,11 @@ pub struct Setup {
     pub observation: Observation,
 }
 
+enum Told {
+    Stop,
+    Upgrade,
+}
+
 /// Makes the calling thread the control thread. Returns when the gateway has shut down.
 pub fn run(setup: Setup) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -63,6 +71,8 @@ pub fn run(setup: Setup) -> io::Result<()> {
 async fn live(setup: Setup) -> io::Result<()> {
     let mut stop_signals = StopSignals::new()?;
     let hangup = signal(SignalKind::hangup())?;
+    let mut upgrade = signal(SignalKind::user_defined2())?;
+    let mut predecessor = Predecessor::find()?;
     // Ignored, so that a limit on file size fails a write and does not end the gateway.
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let listen = setup.public.local_addr()?;
@@ -72,12 +82,17 @@ async fn live(setup: Setup) -> io::Result<()> {
         .map(TcpListener::local_addr)
         .transpose()?;
     let workers = setup.workers;
+    if predecessor.is_some() {
+        workers.tell(|| Order::Handover(Handover::Awaited));
+    }
 
     let (query_sender, queries) = mpsc::channel(16);
     let (reload_sender, reloads) = mpsc::channel(1);
     let (batch_sender, batches) = mpsc::channel(1);
     let (notice_sender, notices) = mpsc::unbounded_channel();
+    let (borrowed_sender, borrowed) = mpsc::unbounded_channel();
     let inputs = Inputs {
+        borrowed,
         reports: setup.reports.reports,
         queries,
         reloads,
@@ -100,6 +115,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         is_router_loading: gateway.is_router_loading.clone(),
         dropped_log_lines: setup.dropped_log_lines,
         collectors: Default::default(),
+        acceptors: Default::default(),
         failures: Default::default(),
         logs,
         about: About {
@@ -111,9 +127,12 @@ async fn live(setup: Setup) -> io::Result<()> {
     let observers = Rc::new(Observers::start(workers.clone(), setup.observation));
     let counts = observers.counts.clone();
     Metrics(admin.clone()).add_collector(Box::new(move |_| Box::new(counts.clone())));
-    if let Some(listener) = setup.admin {
-        admin.clone().spawn(listener, Exposure::Everything)?;
-    }
+    let serve_admin = |listener: Option<TcpListener>| {
+        listener.map_or(Ok(()), |it| admin.clone().spawn(it, Exposure::Everything))
+    };
+    // A predecessor answers on the same socket, and `/readyz` must not fail by turns.
+    let mut late_admin = setup.admin;
+    serve_admin(late_admin.take_if(|_| predecessor.is_none()))?;
     spawn_local(incidents::log(
         setup.reports.incidents,
         setup.reports.dropped_incidents,
@@ -129,7 +148,7 @@ async fn live(setup: Setup) -> io::Result<()> {
             workers: workers.clone(),
         },
         notices,
-        metrics: Metrics(admin),
+        metrics: Metrics(admin.clone()),
         observers: observers.clone(),
         loaded,
     };
@@ -138,36 +157,89 @@ async fn live(setup: Setup) -> io::Result<()> {
         attachment,
     ));
 
+    // A predecessor serves meanwhile, so an extension loads before anything is asked of it.
+    let mut on_loaded = Some(on_loaded);
+    if let Some(loaded) = on_loaded.take_if(|_| predecessor.is_some()) {
+        if gateway.work_until(loaded).await?.is_err() {
+            return outcome_of(&mut extension).await;
+        }
+        while gateway.is_router_loading.get() {
+            gateway.work_until(sleep(LOADING_CHECK_GAP)).await?;
+        }
+    }
     let (config, origin) = setup.snapshot.map(Snapshot::into_parts).unzip();
-    gateway.load(config).await?;
+    let has_deadlines = gateway.load(config, predecessor.as_mut()).await?;
     if let Some(origin) = origin.flatten() {
         spawn_local(files::follow(origin, hangup, reload_sender));
     }
 
     let stage = gateway.stage.clone();
-    let serving = async {
-        if on_loaded.await.is_ok() {
-            // Restoring may have taken a while, and a lease's TTL counts from the end of that.
-            workers.ask(Order::Confirm).await;
-            workers.tell(|| Order::Lease(LeaseOrder::Reprieve));
-            workers.tell(|| Order::Lease(LeaseOrder::Begin));
-            workers.mailboxes()[0].send(Order::Listen(setup.public));
-            workers.ask(Order::Confirm).await;
-            stage.set(Stage::Serving);
-            let (admin, count) = (admin_address.map(field::display), workers.mailboxes().len());
-            info!(%listen, admin, workers = count, io = setup.driver, "listening");
+    let begin = async {
+        if let Some(loaded) = on_loaded
+            && loaded.await.is_err()
+        {
+            return std::future::pending().await;
         }
+        if !has_deadlines {
+            workers.tell(|| Order::Lease(LeaseOrder::Reprieve));
+        }
+        workers.tell(|| Order::Handover(Handover::None));
+        workers.tell(|| Order::Lease(LeaseOrder::Begin));
+        workers.mailboxes()[0].send(Order::Listen(setup.public));
+        if let Some(predecessor) = predecessor {
+            spawn_local(predecessor.outlive(workers.clone(), borrowed_sender));
+        }
+        workers.ask(Order::Confirm).await;
+        stage.set(Stage::Serving);
+        serve_admin(late_admin)?;
+        let (admin, count) = (admin_address.map(field::display), workers.mailboxes().len());
+        info!(%listen, admin, workers = count, io = setup.driver, "listening");
+        systemd::notify("READY=1");
         std::future::pending().await
     };
-    let until_told = async {
-        tokio::select! {
-            never = serving => never,
-            () = stop_signals.next() => Ok(()),
-            Err(failure) = outcome_of(&mut extension) => Err(failure),
+    let mut begin = pin!(begin);
+    let served = loop {
+        let until_told = async {
+            tokio::select! {
+                failure = &mut begin => failure,
+                () = stop_signals.next() => Ok(Told::Stop),
+                _ = upgrade.recv() => Ok(Told::Upgrade),
+                Err(failure) = outcome_of(&mut extension) => Err(failure),
+            }
+        };
+        match gateway.work_until(until_told).await.flatten() {
+            Ok(Told::Upgrade) if stage.get() == Stage::Serving => {}
+            Ok(Told::Upgrade) => {
+                warn!("SIGUSR2 is ignored until the gateway serves");
+                continue;
+            }
+            Ok(Told::Stop) => break Ok(None),
+            Err(failure) => break Err(failure),
+        }
+        let mut is_stopping = false;
+        let stop = async {
+            stop_signals.next().await;
+            is_stopping = true;
+        };
+        let successor = handover::hand_over(&mut gateway, &workers, stop).await;
+        if successor.is_some() || is_stopping {
+            break Ok(successor);
         }
     };
-    let served = gateway.work_until(until_told).await.flatten();
-    let drained = drain(&mut gateway, &workers, setup.drain, &mut stop_signals).await;
+    handover::forget_listeners();
+    gateway.notify(Notice::Draining);
+    let drain = drain(&workers, setup.drain, &mut stop_signals);
+    let (served, drained) = match served {
+        Ok(Some(successor)) => {
+            admin.acceptors.take();
+            (Ok(()), successor.serve_until(&mut gateway, drain).await)
+        }
+        served => {
+            // Instances still start meanwhile, for the requests that wait for them.
+            stage.set(Stage::Draining);
+            (served.map(drop), gateway.work_until(drain).await)
+        }
+    };
     let (_, (), ()) = tokio::join!(
         timeout(EXTENSION_LIMIT, outcome_of(&mut extension)),
         observers.finish(),
@@ -176,28 +248,17 @@ async fn live(setup: Setup) -> io::Result<()> {
     served.and(drained).inspect(|()| info!("stopped"))
 }
 
-/// Instances still start meanwhile, for the requests that wait for them.
-async fn drain(
-    gateway: &mut Gateway,
-    workers: &Workers,
-    limit: Duration,
-    stop_signals: &mut StopSignals,
-) -> io::Result<()> {
-    gateway.stage.set(Stage::Draining);
-    gateway.notify(Notice::Draining);
+async fn drain(workers: &Workers, limit: Duration, stop_signals: &mut StopSignals) {
     info!(limit = %humantime::format_duration(limit), "draining");
     let mut drained = pin!(workers.ask(Order::Drain));
-    let ending = async {
-        tokio::select! {
-            biased;
-            _ = &mut drained => return,
-            () = sleep(limit) => warn!("--drain has passed; cutting what is in flight"),
-            () = stop_signals.next() => warn!("signalled again; cutting what is in flight"),
-        }
-        workers.tell(|| Order::Cut);
-        let _ = timeout(CUT_LIMIT, drained).await;
-    };
-    gateway.work_until(ending).await
+    tokio::select! {
+        biased;
+        _ = &mut drained => return,
+        () = sleep(limit) => warn!("--drain has passed; cutting what is in flight"),
+        () = stop_signals.next() => warn!("signalled again; cutting what is in flight"),
+    }
+    workers.tell(|| Order::Cut);
+    let _ = timeout(CUT_LIMIT, drained).await;
 }
 
 fn no_extension(attachment: Attachment) -> Pin<Box<dyn Future<Output = io::Result<()>>>> {

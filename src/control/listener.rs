@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
+use super::handover;
+
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 /// The kernel takes a killed process's io_uring apart after its exit, and until then its ports stay
@@ -21,8 +23,8 @@ pub struct BindError {
     cause: io::Error,
 }
 
-/// Binds a non-blocking listener. `flag` is the one that set the address. It may block for
-/// [`TAKEN_PORT_PATIENCE`], so it is for the start only.
+/// Binds a non-blocking listener, or takes a predecessor's. `flag` is the one that set the address.
+/// It may block for [`TAKEN_PORT_PATIENCE`], so it is for the start only.
 pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, BindError> {
     let attempt = || -> io::Result<TcpListener> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -37,7 +39,7 @@ pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Bind
         Ok(socket.into())
     };
     let deadline = Instant::now() + TAKEN_PORT_PATIENCE;
-    let outcome = loop {
+    let bind_anew = || loop {
         match attempt() {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
                 std::thread::sleep(RETRY_PAUSE);
@@ -45,7 +47,10 @@ pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Bind
             outcome => break outcome,
         }
     };
-    outcome.map_err(|cause| BindError {
+    let name = format!("{flag} {address}");
+    let listener = handover::inherited_listener(&name).map_or_else(bind_anew, Ok);
+    let offer = |listener| handover::offer_listener(name, &listener).map(|()| listener);
+    listener.and_then(offer).map_err(|cause| BindError {
         address,
         flag,
         cause,

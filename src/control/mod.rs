@@ -16,6 +16,7 @@ mod failures;
 mod files;
 mod fixed;
 mod gateway;
+mod handover;
 mod incidents;
 pub mod kubernetes;
 mod leases;
@@ -34,6 +35,7 @@ pub use admin::{AdminClient, AdminError, AdminToken, LogLine, LogPage, MakeColle
 pub use catalog::{Edit, Holdings};
 pub use extension::{Attachment, Extension, Metrics, Notice, Source};
 pub use files::Snapshot;
+pub use handover::inherit;
 pub use leases::{Caller, LeaseView};
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};

@@ -33,12 +33,17 @@ pub enum StateError {
 pub struct StateDir {
     path: PathBuf,
     /// The kernel releases it when the gateway ends, however it ends.
-    _lock: File,
+    lock: File,
 }
 
 impl StateDir {
     pub fn open(path: &Path) -> Result<Self, StateError> {
         let unusable = |error| StateError::Unusable(path.to_owned(), error);
+        // A predecessor's folder stays in use even if `path` now leads elsewhere, through a link.
+        if let Some((path, lock)) = super::handover::inherited_state() {
+            prepare(&path).map_err(unusable)?;
+            return Ok(Self { path, lock });
+        }
         let (path, mut lock) = prepare(path).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -49,9 +54,20 @@ impl StateDir {
                 return Err(StateError::InUse(path, holder.trim().to_owned()));
             }
         }
-        lock.set_len(0).map_err(unusable)?;
-        writeln!(lock, "{}", std::process::id()).map_err(unusable)?;
-        Ok(Self { path, _lock: lock })
+        let state = Self { path, lock };
+        state.sign().map_err(unusable)?;
+        Ok(state)
+    }
+
+    /// Names this process in the lock.
+    pub fn sign(&self) -> io::Result<()> {
+        self.lock.set_len(0)?;
+        (&self.lock).write_all(format!("{}\n", std::process::id()).as_bytes())
+    }
+
+    /// The lock holds for as long as any copy of it is open.
+    pub fn share_lock(&self) -> io::Result<File> {
+        self.lock.try_clone()
     }
 
     /// A folder among the temporary files, for a gateway that has no config to keep it beside.

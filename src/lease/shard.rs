@@ -160,6 +160,13 @@ impl<K: Clone + Eq + Hash, V> Shard<K, V> {
         Ok(lease.deadline)
     }
 
+    /// Moves a deadline that was decided elsewhere here. An earlier one changes nothing.
+    pub fn extend(&mut self, key: &K, deadline: Tick) {
+        if let Some(lease) = self.get_mut(key) {
+            lease.deadline = lease.deadline.max(deadline);
+        }
+    }
+
     /// Until when the lease may be used without asking again. This works during a pause, when the
     /// answer may lie in the past.
     pub fn check(&self, key: &K, now: Tick) -> Result<Tick, Refusal> {

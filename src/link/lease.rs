@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Reply, Ticket};
+use super::{Deadline, Reply, Ticket};
 use crate::lease::Record;
 use crate::lease::token::Claim;
 use crate::model::{Digest, Failure, FunctionName, LeaseId, Partition, Tick};
@@ -63,6 +63,9 @@ pub enum LeaseOrder {
     Restore(Vec<Partition>, Vec<(LeaseId, Record)>),
     /// Every lease has a full TTL from now.
     Reprieve,
+    /// In place of that, these are their deadlines, and the predecessor holds some.
+    Import(Vec<Deadline>),
+    Export(Reply<Vec<Deadline>>),
     /// Leases expire from now on.
     Begin,
     /// These creates and ends are durable, or these creates were given up.

@@ -8,7 +8,8 @@ use std::sync::{Arc, mpsc};
 use tokio::sync::oneshot;
 
 use super::doorbell::Doorbell;
-use super::{Change, Order, Reply};
+use super::{Change, LeaseOrder, Order, Reply};
+use crate::model::LeaseId;
 
 /// With this many orders unread, a mailbox refuses new work.
 const MAX_UNREAD_ORDERS: usize = 65_536;
@@ -99,6 +100,26 @@ impl Workers {
 
     pub fn mailboxes(&self) -> &[Mailbox] {
         &self.0
+    }
+
+    pub fn owner_of(&self, lease: LeaseId) -> &Mailbox {
+        &self.0[lease.partition().worker(self.0.len())]
+    }
+
+    /// Sends each owner one order about those of `items` that concern its leases, if any do.
+    pub fn deal<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        lease: impl Fn(&T) -> LeaseId,
+        order: impl Fn(Vec<T>) -> LeaseOrder,
+    ) {
+        let mut shares: Vec<_> = self.0.iter().map(|_| Vec::new()).collect();
+        for item in items {
+            shares[lease(&item).partition().worker(self.0.len())].push(item);
+        }
+        for (mailbox, share) in self.0.iter().zip(shares).filter(|(_, it)| !it.is_empty()) {
+            mailbox.send(Order::Lease(order(share)));
+        }
     }
 
     pub fn apply(&self, changes: Vec<Change>) {

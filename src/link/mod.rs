@@ -4,6 +4,7 @@
 //! [`Report`]s to control.
 
 mod doorbell;
+mod handover;
 mod instance;
 mod lease;
 mod mailbox;
@@ -15,6 +16,7 @@ mod visit;
 // `tests/atomics.rs` builds `doorbell` on loom's atomics instead.
 use std::sync::atomic;
 
+pub use handover::*;
 pub use instance::*;
 pub use lease::*;
 pub use mailbox::*;

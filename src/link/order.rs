@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{LeaseMail, LeaseOrder, Loan, Observer, ServerTiming, Usage, WorkerStats};
+use super::{
+    Handover, LeaseMail, LeaseOrder, Loan, Observer, Parcel, ServerTiming, Usage, WorkerStats,
+};
 use crate::model::{
     Failure, Function, FunctionName, InstanceId, LeaseId, Listener, Refusal, Route, RouteKey,
     Router, Settings,
@@ -35,6 +37,9 @@ pub enum Order {
     Drain(Reply<()>),
     /// Cut every exchange that is still in flight, which ends a drain.
     Cut,
+    Handover(Handover),
+    /// Serve this connection of a predecessor. It has been counted in the mailbox.
+    Resume(Parcel),
     Lease(LeaseOrder),
     Peer(PeerOrder),
 }
@@ -85,10 +90,12 @@ pub enum PeerOrder {
 }
 
 /// Where a connection came from, and what it came to.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Peer {
     pub address: IpAddr,
     pub listener: Listener,
+    /// A predecessor has its TLS session, and passes on the plain bytes of one request.
+    pub is_bridged: bool,
 }
 
 /// Names one wait of one request.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::mpsc;
 
-use super::{LeaseReport, Ticket};
+use super::{LeaseReport, Parcel, Ticket};
 use crate::model::{Address, Failure, FunctionName, InstanceId, RouteKey};
 
 /// Incidents past this many unread ones are counted, not kept.
@@ -38,6 +38,8 @@ pub enum Report {
     /// About a function whose instances come from Fission's executor.
     Executor(FunctionName, ExecutorReport),
     Lease(LeaseReport),
+    /// For the successor.
+    Parcel(Parcel),
     /// A worker's thread has ended, which only a bug can cause.
     WorkerLost,
 }

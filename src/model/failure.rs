@@ -64,6 +64,8 @@ pub enum Failure {
     NothingToRenew,
     InstanceLost,
     StoreDown,
+    /// The request is to be served anew, by this process or its successor, if that can be done.
+    HandingOver,
     Overloaded,
     Draining,
 }
@@ -157,7 +159,7 @@ impl Failure {
             Self::InstanceLost => (410, FUNCTION, "instance_lost", None),
             Self::StoreDown => (503, GATEWAY, "store_down", None),
             Self::Overloaded => (503, GATEWAY, "overloaded", None),
-            Self::Draining => (503, GATEWAY, "draining", None),
+            Self::Draining | Self::HandingOver => (503, GATEWAY, "draining", None),
         };
         let status = StatusCode::from_u16(status).expect("three digits");
         Verdict {

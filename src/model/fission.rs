@@ -23,7 +23,7 @@ pub struct Trigger {
 }
 
 /// A listener that workers serve.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Listener {
     Public,
     /// Fission's, for signed calls by function name.

@@ -42,6 +42,8 @@ pub enum Event {
     Found {
         instance: InstanceId,
         wanted: bool,
+        /// That gateway still runs, and holds a loan.
+        borrowed: bool,
         group: Option<Arc<str>>,
     },
     Ready(InstanceId),

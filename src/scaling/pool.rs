@@ -100,9 +100,11 @@ impl Pool {
             Event::Found {
                 instance,
                 wanted,
+                borrowed,
                 group,
             } => {
                 let mut found = Instance::starting(instance, group);
+                found.loans = borrowed.into();
                 if !wanted {
                     found.phase = Phase::Draining(Recall::Outdated);
                 }

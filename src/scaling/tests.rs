@@ -260,6 +260,7 @@ fn what_a_crash_left_counts_towards_min_and_holds_its_group() {
     before_the_first_poll(
         "gone",
         Event::Found {
+            borrowed: false,
             instance: stray,
             wanted: false,
             group: Some("gpu".into()),
@@ -268,6 +269,7 @@ fn what_a_crash_left_counts_towards_min_and_holds_its_group() {
     before_the_first_poll(
         "kept",
         Event::Found {
+            borrowed: false,
             instance: adopted,
             wanted: true,
             group: None,

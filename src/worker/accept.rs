@@ -16,7 +16,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::alarms::Alarm;
 use super::{Phase, Worker, connection, dial, request};
-use crate::link::{Peer, PeerOrder, Report};
+use crate::link::{Handover, Peer, PeerOrder, Report};
 use crate::model::{Failure, Listener, Tick};
 use crate::sys::reactor::{Readiness, Socket, sleep};
 
@@ -74,6 +74,7 @@ pub async fn listen(worker: &'static Worker, listener: TcpListener, kind: Listen
     let mut readiness = Readiness::default();
     while worker.phase.get() == Phase::Serving {
         poll_fn(|cx| match worker.phase.get() {
+            Phase::Serving if worker.handover.get() == Handover::Awaited => Poll::Pending,
             Phase::Serving => readiness.poll_readable(cx, &acceptor.listener),
             _ => Poll::Ready(()),
         })
@@ -126,6 +127,7 @@ impl Acceptor {
 
     fn deal(&self, socket: OwnedFd, address: IpAddr) {
         let peer = Peer {
+            is_bridged: false,
             address: address.to_canonical(),
             listener: self.kind,
         };

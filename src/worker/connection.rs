@@ -23,7 +23,7 @@ use super::tls::Session;
 use super::wire::{End, Wire};
 use super::{Phase, Worker};
 use crate::http1::{Direction, Exchange, HeadEnd};
-use crate::link::Peer;
+use crate::link::{Handover, Peer};
 use crate::model::{Failure, Listener, Tick};
 use crate::sys::cpu;
 use crate::sys::reactor::Socket;
@@ -64,6 +64,8 @@ struct Idle {
 enum Lull {
     Quiet,
     Close,
+    /// The connection is the successor's.
+    HandedOver,
 }
 
 type Next = Result<(Exchange, Plan), Lull>;
@@ -78,9 +80,19 @@ impl Drop for Counted {
 }
 
 pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
+    resume(worker, socket, peer, None);
+}
+
+/// `received` is what another process has read of it, if one has served it.
+pub fn resume(
+    worker: &'static Worker,
+    socket: OwnedFd,
+    peer: Peer,
+    mut received: Option<Box<[u8]>>,
+) {
     let counted = Counted(worker);
     let tls = match (peer.listener, &worker.settings.borrow().tls) {
-        (Listener::Public, Some(tls)) => Session::accept(tls).map(Some),
+        (Listener::Public, Some(tls)) if received.is_none() => Session::accept(tls).map(Some),
         _ => Some(None),
     };
     let (Ok(socket), Some(mut tls)) = (Socket::new(socket), tls) else {
@@ -91,10 +103,15 @@ pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
         let alarm = Alarm::new(counted.0).await;
         let mut idle = Idle {
             since: alarm.worker.now(),
-            is_new: true,
+            is_new: received.is_none(),
         };
         while prefetched(Box::pin(serve_requests(
-            &alarm, &socket, peer, &mut tls, &mut idle,
+            &alarm,
+            &socket,
+            peer,
+            &mut tls,
+            &mut idle,
+            received.take(),
         )))
         .await
         {
@@ -102,6 +119,7 @@ pub fn serve(worker: &'static Worker, socket: OwnedFd, peer: Peer) {
             let mut readable = std::pin::pin!(socket.readable());
             let has_request = poll_fn(|cx| match readable.as_mut().poll(cx) {
                 Poll::Ready(()) => Poll::Ready(true),
+                Poll::Pending if worker.handover.get() == Handover::Done => Poll::Ready(true),
                 Poll::Pending => idle.poll_over(&alarm, Tick::NEVER).map(|()| false),
             });
             if !has_request.await {
@@ -147,8 +165,12 @@ async fn serve_requests(
     peer: Peer,
     tls: &mut Option<Box<Session>>,
     idle: &mut Idle,
+    received: Option<Box<[u8]>>,
 ) -> bool {
     let mut client = Client::new(alarm, socket.clone(), peer);
+    if let Some(received) = received {
+        client.wire.preload(received.into());
+    }
     client.wire.tls = tls.take();
     loop {
         let (mut exchange, plan) = match client.next_request(*idle).await {
@@ -158,6 +180,10 @@ async fn serve_requests(
                 return true;
             }
             Err(Lull::Close) => return false,
+            Err(Lull::HandedOver) => {
+                Box::pin(client.pass_on()).await;
+                return false;
+            }
         };
         let client_is_leaving = !exchange.client_persists();
         let (mut call, outcome) = match plan {
@@ -184,6 +210,11 @@ async fn serve_requests(
                 }
             }
         };
+        if outcome == Err(Failure::HandingOver) && client.request.bytes_taken > 0 {
+            drop(call);
+            Box::pin(client.hold_request()).await;
+            continue;
+        }
         let outcome = client.conclude(&mut exchange, call.as_mut(), outcome);
         let patience = call.take().map_or(CLIENT_PATIENCE, |call| call.timeout);
         client.release_gathered();
@@ -235,6 +266,9 @@ impl<'a> Client<'a> {
         let mut head_end = HeadEnd::default();
         let mut head_began = None;
         poll_fn(move |cx| {
+            if self.worker.handover.get() == Handover::Done {
+                return Poll::Ready(Err(Lull::HandedOver));
+            }
             loop {
                 if head_began.is_none() {
                     // Some clients end a body with a line break that they do not count.
@@ -312,7 +346,7 @@ impl<'a> Client<'a> {
 
     /// Ends the connection after a whole reply. Closing with input unread would send a reset that
     /// can destroy the reply, so a client that may still be sending is heard out first.
-    async fn close(&mut self, client_is_done: bool) {
+    pub async fn close(&mut self, client_is_done: bool) {
         if self.resets_on_close {
             let _ = sockopt::set_socket_linger(self.wire.socket(), None);
         }

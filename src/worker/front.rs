@@ -93,7 +93,7 @@ impl Client<'_> {
             sender: Sender {
                 address: &self.peer_text,
                 trusted,
-                uses_tls: self.wire.is_encrypted(),
+                uses_tls: self.wire.is_encrypted() || self.peer.is_bridged,
             },
             request: &mut self.request,
             out,
@@ -101,6 +101,9 @@ impl Client<'_> {
         planning.prepare_for_watchers(self.peer.address);
         let mut plan = planning.decide(self.peer.listener);
         let mut exchange = Exchange::new(&head);
+        if self.peer.is_bridged {
+            exchange.make_last();
+        }
         if self.request.router.is_some() {
             exchange.behave_like_go(&head);
         }
@@ -109,10 +112,12 @@ impl Client<'_> {
             self.wire.consume(head_len);
             // The body's first bytes leave together with the head.
             match exchange.relay_request(self.wire.received(), out) {
-                Ok(taken) => self.wire.consume(taken),
+                Ok(taken) => {
+                    self.wire.consume(taken);
+                    self.request.bytes_taken = head_len + taken;
+                }
                 Err(failure) => plan = Err(failure.into()),
             }
-            self.wire.release_buffer();
         }
         Some((exchange, plan))
     }

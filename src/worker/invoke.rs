@@ -36,7 +36,7 @@ impl Client<'_> {
                     self.answer(exchange, &Answer::new(StatusCode::OK));
                     return Ok(());
                 }
-                None => Box::pin(self.wait_and_book(call)).await,
+                None => Box::pin(self.wait_with_request_intact(call)).await,
             };
             let (permit, outcome) = match admitted {
                 Ok(permit) => {
@@ -84,6 +84,8 @@ impl Client<'_> {
     ) -> Result<(), Failure> {
         let instance = &permit.instance;
         call.instance = Some(instance.clone());
+        self.request.bytes_taken = 0;
+        self.wire.release_buffer();
         self.name_instance(call, &instance.loan.authority);
         let pool = instance.pool(&call.function);
         let mut pooled = pool.take(self.worker.now());
@@ -126,6 +128,14 @@ impl Client<'_> {
             *place = place.start..new_end;
             request[place.clone()].copy_from_slice(authority.as_bytes());
         }
+    }
+
+    /// Watching the client overwrites what has been consumed, which a handover may want back.
+    async fn wait_with_request_intact(&mut self, call: &mut Call) -> Result<Permit, Failure> {
+        self.wire.unconsume(self.request.bytes_taken);
+        let admitted = self.wait_and_book(call).await;
+        self.wire.consume(self.request.bytes_taken);
+        admitted
     }
 
     pub async fn wait_for_slot(&mut self, call: &mut Call) -> Result<Permit, Failure> {

@@ -132,6 +132,10 @@ fn obey(worker: &'static Worker, order: Order) {
             reactor::spawn(report_drained(worker, reply));
         }
         Order::Cut => enter(worker, Phase::Cut),
+        Order::Handover(stage) => worker.enter_handover(stage),
+        Order::Resume(it) => {
+            connection::resume(worker, it.socket, it.peer, Some(it.received.into()))
+        }
         Order::Lease(order) => leases::obey(worker, order),
         Order::Peer(order) => obey_peer(worker, order),
     }
@@ -146,6 +150,9 @@ fn obey_peer(worker: &'static Worker, order: PeerOrder) {
             if let Some(instance) = function(&name).and_then(|function| function.instance(id)) {
                 instance.set_aside(worker.now());
             }
+        }
+        PeerOrder::Enqueue(_, ticket) if let Err(failure) = worker.check_handover() => {
+            worker.answer(ticket, Err(failure));
         }
         PeerOrder::Enqueue(name, ticket) => match function(&name) {
             Some(function) => function.enqueue(ticket),

@@ -13,6 +13,7 @@ mod dial;
 mod front;
 mod function;
 mod gather;
+mod handover;
 mod instance;
 mod invoke;
 mod leases;
@@ -57,6 +58,7 @@ struct Worker {
     /// Read once each time that a task wakes.
     now: Cell<Tick>,
     phase: Cell<Phase>,
+    handover: Cell<link::Handover>,
     settings: RefCell<Arc<Settings>>,
     tables: RefCell<tables::Tables>,
     path_scratch: RefCell<Vec<u8>>,
@@ -92,6 +94,7 @@ impl Worker {
             reporter,
             now: Cell::new(link::now()),
             phase: Cell::new(Phase::Serving),
+            handover: Cell::default(),
             settings: RefCell::default(),
             tables: RefCell::default(),
             path_scratch: RefCell::default(),

@@ -24,6 +24,8 @@ const MAX_LOGGED_PATH_BYTES: usize = 256;
 #[derive(Default)]
 pub struct Request {
     pub arrived: Tick,
+    /// How much of the wire's input it was planned from, while that can still be put back.
+    pub bytes_taken: usize,
     id: SmallVec<[u8; 40]>,
     /// The method and the path, for the log.
     line: SmallVec<[u8; 48]>,

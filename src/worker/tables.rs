@@ -69,6 +69,12 @@ impl Tables {
             .map(|(_, seat)| seat)
     }
 
+    pub fn fail_all_waiters(&self, failure: Failure) {
+        self.functions
+            .values()
+            .for_each(|it| it.fail_waiters(failure));
+    }
+
     pub fn stats(&self) -> Vec<(FunctionName, FunctionStats)> {
         let used = |(name, live): (&FunctionName, &Rc<LiveFunction>)| {
             let stats = live.stats_if_used()?;

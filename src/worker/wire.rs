@@ -85,6 +85,27 @@ impl Wire {
         self.consumed += count;
     }
 
+    /// Takes back the last `count` bytes consumed. Nothing may have been received or released since.
+    pub fn unconsume(&mut self, count: usize) {
+        self.consumed -= count;
+    }
+
+    /// For a new wire whose first bytes another process has read.
+    pub fn preload(&mut self, received: Vec<u8>) {
+        self.input = received;
+    }
+
+    /// Ready when all that was taken from the socket is in [`received`](Self::received).
+    pub fn poll_stop_receiving(&mut self, cx: &mut Context) -> Poll<()> {
+        if self.receiver.is_pending() {
+            self.rest();
+            if let Some((Ok(1..), buffer)) = ready!(self.receiver.poll(cx)) {
+                self.keep(buffer);
+            }
+        }
+        Poll::Ready(())
+    }
+
     /// Lets another use the buffer while it is in the cache, if nothing in it is still needed.
     #[inline]
     pub fn release_buffer(&mut self) {

@@ -14,7 +14,7 @@ fn run(sandbox: &Sandbox, line: &str) -> Output {
 }
 
 /// Writes `FILE.pem` and `FILE.key`.
-fn certify(sandbox: &Sandbox, file: &str, name: &str) {
+pub fn certify(sandbox: &Sandbox, file: &str, name: &str) {
     let line = format!(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN={file} \
          -addext 'subjectAltName=DNS:{name}' -keyout {file}.key -out {file}.pem"

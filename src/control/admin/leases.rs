@@ -45,8 +45,8 @@ impl Admin {
 
     pub(super) async fn end_lease(&self, id: LeaseId) -> Result<Reply, Problem> {
         self.check_restored()?;
-        let (mailboxes, (sender, outcome)) = (self.workers.mailboxes(), oneshot::channel());
-        let owner = &mailboxes[id.partition().worker(mailboxes.len())];
+        let (sender, outcome) = oneshot::channel();
+        let owner = self.workers.owner_of(id);
         owner.send(Order::Lease(LeaseOrder::Delete(id, sender)));
         match outcome.await.map_err(|_| Problem::not_serving())? {
             Ok(_) => Ok(reply(
@@ -67,7 +67,7 @@ impl Admin {
 
     fn check_restored(&self) -> Result<(), Problem> {
         match self.stage.get() {
-            Stage::Loading => Err(Problem::not_serving()),
+            Stage::Loading | Stage::Left => Err(Problem::not_serving()),
             _ => Ok(()),
         }
     }

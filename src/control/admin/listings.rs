@@ -60,7 +60,8 @@ impl Admin {
             "stage": match self.stage.get() {
                 Stage::Serving if !self.is_router_loading.get() => "serving",
                 Stage::Serving | Stage::Loading => "loading",
-                Stage::Draining => "draining",
+                Stage::Settling | Stage::Frozen => "serving",
+                Stage::Left | Stage::Draining => "draining",
             },
             "uptimeMs": link::now().since(self.about.started).as_millis() as u64,
             "listen": self.about.listen,

@@ -102,6 +102,8 @@ pub struct Admin {
     pub is_router_loading: Rc<Cell<bool>>,
     pub collectors: RefCell<Vec<MakeCollector>>,
     pub dropped_log_lines: ErrorCounter,
+    /// The tasks that accept connections. Clearing it ends them.
+    pub acceptors: RefCell<tokio::task::JoinSet<()>>,
     pub failures: Rc<RefCell<RecentFailures>>,
     /// Where instances write their output.
     pub logs: Option<PathBuf>,
@@ -114,7 +116,10 @@ impl Admin {
         listener: std::net::TcpListener,
         exposure: Exposure,
     ) -> io::Result<()> {
-        tokio::task::spawn_local(self.serve(TcpListener::from_std(listener)?, exposure));
+        let serving = self
+            .clone()
+            .serve(TcpListener::from_std(listener)?, exposure);
+        self.acceptors.borrow_mut().spawn_local(serving);
         Ok(())
     }
 
@@ -199,7 +204,8 @@ impl Admin {
         let query = Parameters(request.uri().query().unwrap_or_default());
         match endpoint {
             Endpoint::Readiness
-                if self.stage.get() != Stage::Serving || self.is_router_loading.get() =>
+                if matches!(self.stage.get(), Stage::Loading | Stage::Draining)
+                    || self.is_router_loading.get() =>
             {
                 Err(Problem::not_serving())
             }

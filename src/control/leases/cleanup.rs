@@ -1,6 +1,7 @@
 //! What follows a lease's end: its instances are stopped, its scratch folder is removed, and its
 //! hook is called. Each step is retried until it succeeds, and only then is the record removed.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -159,7 +160,7 @@ async fn call_hook(
 }
 
 /// The leases that have a folder in `parent`.
-pub async fn scratch_folders(parent: PathBuf) -> io::Result<Vec<LeaseId>> {
+pub async fn scratch_folders(parent: PathBuf) -> io::Result<HashSet<LeaseId>> {
     off_thread(move || {
         let ids = fs::read_dir(parent)?
             .map(|entry| Ok(LeaseId::parse(entry?.file_name().as_encoded_bytes())));

@@ -57,7 +57,7 @@ pub enum Event {
 #[derive(Default)]
 pub struct Stored {
     records: Vec<(LeaseId, Record)>,
-    scratch_folders: Vec<LeaseId>,
+    scratch_folders: HashSet<LeaseId>,
 }
 
 pub struct Leases {
@@ -68,6 +68,8 @@ pub struct Leases {
     tasks: JoinSet<Event>,
     pub seats: Seats,
     cleanup: Cleanup,
+    /// So that the journal can come to rest.
+    pub is_cleanup_paused: bool,
     /// Ending leases that some worker may hold a pass for.
     entered: HashSet<LeaseId>,
     /// Creates that count against `max` and are not durable yet.
@@ -84,6 +86,7 @@ impl Leases {
             tasks: JoinSet::new(),
             seats: Seats::default(),
             cleanup: Cleanup::default(),
+            is_cleanup_paused: false,
             entered: HashSet::new(),
             creating: 0,
             counts: LeaseCounts::default(),
@@ -104,23 +107,20 @@ impl Leases {
         })
     }
 
-    /// Gives the leases to their owners, and defines the seats whose instances are to be adopted.
-    pub fn restore(&mut self, stored: Stored, leftovers: &[Leftover], around: &mut Around) {
-        let mut strays =
-            self.seats
-                .restore(&stored.records, stored.scratch_folders, leftovers, around);
+    /// Gives the living leases to their owners, and keeps in `stored` what control needs too.
+    pub fn restore_living(&mut self, stored: &mut Stored) {
         let mailboxes = self.workers.mailboxes();
         let mut shares = vec![Vec::new(); mailboxes.len()];
-        for (id, record) in stored.records {
-            match record.ended {
-                Some(reason) => {
-                    strays.remove(&id);
-                    self.cleanup.begin(id, Some(reason), &self.seats);
-                }
-                None => {
-                    self.counts.live += 1;
-                    shares[id.partition().worker(mailboxes.len())].push((id, record));
-                }
+        for (id, record) in std::mem::take(&mut stored.records) {
+            if record.ended.is_some()
+                || !record.started.is_empty()
+                || stored.scratch_folders.contains(&id)
+            {
+                stored.records.push((id, record.clone()));
+            }
+            if record.ended.is_none() {
+                self.counts.live += 1;
+                shares[id.partition().worker(mailboxes.len())].push((id, record));
             }
         }
         for (worker, share) in shares.into_iter().enumerate() {
@@ -130,11 +130,26 @@ impl Leases {
                 share,
             )));
         }
-        strays
-            .into_iter()
-            .for_each(|id| self.cleanup.begin(id, None, &self.seats));
         if self.counts.live > 0 {
             info!(leases = self.counts.live, "leases restored");
+        }
+    }
+
+    /// Defines the seats whose instances are to be adopted, and takes up unfinished clean-ups.
+    pub fn restore_seats(&mut self, stored: Stored, leftovers: &[Leftover], around: &mut Around) {
+        let mut strays =
+            self.seats
+                .restore(&stored.records, stored.scratch_folders, leftovers, around);
+        for (id, record) in stored
+            .records
+            .into_iter()
+            .filter(|(_, it)| it.ended.is_some())
+        {
+            strays.remove(&id);
+            self.cleanup.begin(id, record.ended, &self.seats);
+        }
+        for id in strays {
+            self.cleanup.begin(id, None, &self.seats);
         }
     }
 
@@ -181,7 +196,7 @@ impl Leases {
     pub async fn wait(&mut self) -> Event {
         tokio::select! {
             Some(Ok(event)) = self.tasks.join_next() => event,
-            () = self.cleanup.wait() => Event::Due,
+            () = self.cleanup.wait(), if !self.is_cleanup_paused => Event::Due,
             () = sleep_until(self.journal.next_due()) => Event::Due,
         }
     }
@@ -198,7 +213,9 @@ impl Leases {
     /// Call it before [`Local::act`], which would otherwise replace a lost instance.
     pub fn act(&mut self, around: &mut Around) {
         self.seats.act(&mut self.journal, around);
-        self.cleanup.act(&mut self.seats, &mut self.journal, around);
+        if !self.is_cleanup_paused {
+            self.cleanup.act(&mut self.seats, &mut self.journal, around);
+        }
         self.commit();
     }
 
@@ -215,6 +232,11 @@ impl Leases {
             Some(store) => store.close().await.map_err(io::Error::other),
             None => Ok(()),
         }
+    }
+
+    /// Whether every change is durable, and its owner has been told.
+    pub fn is_settled(&self) -> bool {
+        self.journal.is_idle() && self.tasks.is_empty()
     }
 
     pub fn counts(&self) -> LeaseCounts {
@@ -313,17 +335,7 @@ impl Leases {
     }
 
     fn settle(&self, outcomes: impl IntoIterator<Item = (LeaseId, Result<(), Failure>)>) {
-        let mailboxes = self.workers.mailboxes();
-        let mut shares = vec![Vec::new(); mailboxes.len()];
-        for (id, outcome) in outcomes {
-            shares[id.partition().worker(mailboxes.len())].push((id, outcome));
-        }
-        for (mailbox, share) in mailboxes
-            .iter()
-            .zip(shares)
-            .filter(|(_, it)| !it.is_empty())
-        {
-            mailbox.send(Order::Lease(LeaseOrder::Settled(share)));
-        }
+        self.workers
+            .deal(outcomes, |(id, _)| *id, LeaseOrder::Settled);
     }
 }

@@ -65,7 +65,7 @@ impl Seats {
     pub(super) fn restore(
         &mut self,
         records: &[(LeaseId, Record)],
-        scratch_folders: Vec<LeaseId>,
+        scratch_folders: HashSet<LeaseId>,
         leftovers: &[Leftover],
         around: &mut Around,
     ) -> HashSet<LeaseId> {

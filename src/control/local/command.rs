@@ -15,6 +15,7 @@ use rustix::process::Pid;
 
 use super::output::Output;
 use super::record::Record;
+use crate::control::handover::systemd;
 use crate::control::otlp;
 use crate::model::Address;
 use crate::sys::process::{self, Program};
@@ -39,7 +40,7 @@ impl Environment {
                     || record.launch.withheld.contains(name)
                     || otlp::SECRET_VARIABLES.contains(&name)
                     || name.starts_with("FISSION_INTERNAL_AUTH_");
-                !is_secret && name != PORT_VARIABLE
+                !is_secret && name != PORT_VARIABLE && name != systemd::SOCKET_VARIABLE
             }),
             false => BASIC_VARIABLES.iter().any(|basic| name == *basic),
         };

@@ -31,6 +31,11 @@ impl Member {
         Some(Self::new(process.pid, pidfd)).filter(|it| process.still_exists() && it.is_alive())
     }
 
+    pub fn kill(&self) {
+        // It may have exited already.
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+    }
+
     pub async fn exited(&self) {
         match self.pidfd.try_clone().and_then(readable::watch) {
             Ok(pidfd) => _ = pidfd.readable().await,

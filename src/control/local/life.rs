@@ -56,6 +56,8 @@ pub struct Fault {
 pub struct Life {
     pub function: FunctionName,
     pub instance: InstanceId,
+    /// It was serving a moment ago, and may be too busy to say so again.
+    pub is_ready: bool,
     pub commands: mpsc::UnboundedReceiver<Command>,
     pub news: mpsc::UnboundedSender<(InstanceId, News)>,
 }
@@ -139,6 +141,9 @@ impl Life {
         began: Instant,
         limit: Duration,
     ) -> Result<Option<(Failure, String)>, Stop> {
+        if self.is_ready {
+            return Ok(None);
+        }
         let record = child.record.clone();
         let (address, path) = (&record.address, record.launch.ready.as_deref());
         let progress = Cell::new(Progress::default());

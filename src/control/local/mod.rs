@@ -34,6 +34,7 @@ use crate::link::{self, Change};
 use crate::model::{Address, Failure, FunctionName, InstanceId, Seat};
 use crate::scaling::{Action, Event, Phase, Recall, Scaler, Spec};
 use child::{Child, Host};
+pub use family::Member;
 pub use life::Fault;
 use life::{Command, Life, News};
 use output::Output;
@@ -126,6 +127,11 @@ impl Local {
         }
     }
 
+    /// Whether each instance is in a record, for a successor to find.
+    pub fn is_recorded(&self) -> bool {
+        self.instances.values().all(|it| it.address.is_some())
+    }
+
     pub fn take_fates(&mut self) -> Vec<(FunctionName, Fate)> {
         std::mem::take(&mut self.fates)
     }
@@ -161,7 +167,9 @@ impl Local {
             info!(%function, pid, "{verb} an instance that an earlier gateway left");
 
             let instance = outbox.ids.issue();
-            let life = self.enrol(&function, instance, spec.as_deref());
+            let borrowed = outbox.borrow(&function, &child.record.address, instance);
+            let mut life = self.enrol(&function, instance, spec.as_deref());
+            life.is_ready = borrowed;
             let start = spec.map(|spec| (Instant::now(), spec.process.start_timeout));
             spawn_local(life.run(child, start));
             self.handle(
@@ -169,6 +177,7 @@ impl Local {
                 Event::Found {
                     instance,
                     wanted,
+                    borrowed,
                     group,
                 },
             );
@@ -395,6 +404,7 @@ impl Local {
         Life {
             function: function.clone(),
             instance,
+            is_ready: false,
             commands,
             news: self.news_sender.clone(),
         }

@@ -124,7 +124,11 @@ pub fn read_leftovers(folder: &Path) -> io::Result<Vec<Leftover>> {
             Some(RETIRED) => true,
             _ => continue,
         };
-        let parsed = parse(&fs::read(&path)?, retired);
+        let parsed = match fs::read(&path) {
+            // A predecessor is stopping it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            content => parse(&content?, retired),
+        };
         match parsed.map_err(|why| io::Error::other(format!("{} {why}", path.display())))? {
             Some(leftover) => leftovers.push(leftover),
             None => {

@@ -19,8 +19,8 @@ pub use passes::LeaseUse;
 use super::Worker;
 use super::alarms::Alarm;
 use super::tickets::Tickets;
-use crate::link::{LeaseMail, LeaseOrder, LeaseOutcome, PeerOrder};
-use crate::model::{LeaseId, Tick};
+use crate::link::{Handover, LeaseMail, LeaseOrder, LeaseOutcome, PeerOrder};
+use crate::model::{Failure, LeaseId, Tick};
 use owner::{Asker, Owner};
 use passes::Passes;
 
@@ -36,6 +36,14 @@ pub struct Leases {
 impl Leases {
     pub fn renewals(&self) -> u64 {
         self.owner.borrow().renewals
+    }
+
+    pub fn enter_handover(&self, worker: &Worker) {
+        if worker.handover.get() == Handover::Done {
+            self.owner
+                .borrow_mut()
+                .fail_parked(worker, Failure::HandingOver);
+        }
     }
 
     pub fn revoke(&self, id: LeaseId) {
@@ -65,7 +73,7 @@ impl Worker {
 pub fn obey(worker: &'static Worker, order: LeaseOrder) {
     let mut owner = worker.leases.owner.borrow_mut();
     owner.obey(worker, order);
-    worker.leases.expect(owner.next_due());
+    worker.leases.expect(owner.next_due(worker));
 }
 
 pub fn read_mail(worker: &'static Worker, mail: LeaseMail) {
@@ -85,7 +93,7 @@ pub fn read_mail(worker: &'static Worker, mail: LeaseMail) {
         LeaseMail::Release(id, last_used) => {
             let mut owner = leases.owner.borrow_mut();
             owner.release(id, last_used);
-            leases.expect(owner.next_due());
+            leases.expect(owner.next_due(worker));
         }
     }
 }
@@ -97,7 +105,7 @@ pub async fn keep_time(worker: &'static Worker) {
         let next_release = leases.passes.borrow_mut().release_unused(worker);
         let mut owner = leases.owner.borrow_mut();
         owner.expire_some(worker);
-        let due = owner.next_due().min(next_release);
+        let due = owner.next_due(worker).min(next_release);
         if due <= worker.now() {
             worker.defer(cx.waker());
         } else {

@@ -10,8 +10,8 @@ use crate::lease::api::Wish;
 use crate::lease::token::{Claim, Mint, Token};
 use crate::lease::{Due, Lease, Record, Refusal, Shard, Terms};
 use crate::link::{
-    Ending, LeaseAnswer, LeaseCall, LeaseMail, LeaseOrder, LeaseOutcome, LeaseReport, Living,
-    Reply, Report, Ticket, Verb,
+    Deadline, Ending, Handover, LeaseAnswer, LeaseCall, LeaseMail, LeaseOrder, LeaseOutcome,
+    LeaseReport, Living, Reply, Report, Ticket, Verb,
 };
 use crate::model::{EndReason, Failure, LeaseId, Renewal, Tick};
 use crate::worker::Worker;
@@ -57,6 +57,7 @@ impl Asker {
 impl Owner {
     /// Begins a lease. It lives once a renewal, which waits for the store, has been answered.
     pub fn create(&mut self, worker: &Worker, wish: Wish) -> Result<(Claim, Token), Failure> {
+        worker.check_handover()?;
         if self.parked_calls >= MAX_PARKED_CALLS {
             return Err(Failure::Overloaded);
         }
@@ -123,6 +124,10 @@ impl Owner {
     /// `None` while the lease is unsettled.
     #[inline]
     pub fn decide(&mut self, worker: &Worker, call: &LeaseCall) -> Option<LeaseOutcome> {
+        match (worker.handover.get(), &call.verb) {
+            (Handover::None, _) | (Handover::Held, Verb::Renew | Verb::Enter) => {}
+            _ => return Some(Err(Failure::HandingOver)),
+        }
         let decided = match self.shard.get(&call.id) {
             None => Err(Refusal::Ended),
             Some(lease) if call.digest.is_some_and(|it| it != lease.value.terms.digest) => {
@@ -161,15 +166,22 @@ impl Owner {
         self.shard.release(&id, last_used);
     }
 
-    pub fn next_due(&self) -> Tick {
+    pub fn next_due(&self, worker: &Worker) -> Tick {
+        let is_expiring = self.is_expiring && worker.check_handover().is_ok();
         self.shard
             .next_due()
-            .filter(|_| self.is_expiring)
+            .filter(|_| is_expiring)
             .unwrap_or(Tick::NEVER)
     }
 
+    pub fn fail_parked(&mut self, worker: &Worker, failure: Failure) {
+        for (asker, _) in self.unpark_all() {
+            asker.tell(worker, Err(failure));
+        }
+    }
+
     pub fn expire_some(&mut self, worker: &Worker) {
-        if !self.is_expiring {
+        if self.next_due(worker) > worker.now() {
             return;
         }
         let mut endings = Vec::new();
@@ -219,10 +231,25 @@ impl Owner {
                     .into_iter()
                     .for_each(|(id, outcome)| self.settle(worker, id, outcome));
             }
-            LeaseOrder::StoreFailed => {
-                for (asker, _) in self.unpark_all() {
-                    asker.tell(worker, Err(Failure::StoreDown));
+            LeaseOrder::StoreFailed => self.fail_parked(worker, Failure::StoreDown),
+            LeaseOrder::Import(deadlines) => {
+                for Deadline { id, at, is_held } in deadlines {
+                    self.shard.extend(&id, at);
+                    if is_held {
+                        // It was in use until now, however long the handover took.
+                        self.shard.release(&id, now);
+                        let _ = self.shard.hold(&id, now);
+                    }
                 }
+            }
+            LeaseOrder::Export(reply) => {
+                let living = self.shard.living(now);
+                let deadlines = living.map(|(lease, at)| Deadline {
+                    id: lease.key,
+                    at,
+                    is_held: lease.is_held(),
+                });
+                _ = reply.send(deadlines.collect());
             }
             LeaseOrder::Delete(id, reply) => {
                 let call = LeaseCall {

@@ -5,6 +5,7 @@ mod commands;
 mod crashes;
 mod expiry;
 mod instances;
+mod upgrades;
 
 use std::net::SocketAddr;
 use std::ops::Deref;
