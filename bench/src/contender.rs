@@ -36,6 +36,13 @@ pub enum Kind {
     FngateEpoll,
     /// fngate on io_uring, as `fission-bundle`
     FngateFission,
+    /// fngate with 1,000 leases
+    FngateFew,
+    /// fngate with two workers on its one CPU
+    FngatePair,
+    /// The same, called under a lease
+    FngateLeased,
+    Etcd,
     /// Upstream's `fission-bundle`
     Fission,
     Nginx,
@@ -50,7 +57,13 @@ impl Kind {
     pub fn is_fngate(self) -> bool {
         matches!(
             self,
-            Self::Fngate | Self::FngateUnix | Self::FngateEpoll | Self::FngateFission
+            Self::Fngate
+                | Self::FngateUnix
+                | Self::FngateEpoll
+                | Self::FngateFission
+                | Self::FngateFew
+                | Self::FngatePair
+                | Self::FngateLeased
         )
     }
 }
@@ -178,6 +191,9 @@ impl Contender {
                 command.arg("--state").arg(site.folder.join("state"))
             }
             Kind::FngateFission | Kind::Fission => bail!("{self} needs a cluster"),
+            Kind::FngateFew | Kind::FngatePair | Kind::FngateLeased | Kind::Etcd => {
+                bail!("{self} is for the lease rows")
+            }
             Kind::Nginx => {
                 // Or glibc returns each upload's buffer to the kernel, which doubles nginx's time.
                 if site.large_bodies {

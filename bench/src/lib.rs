@@ -9,6 +9,7 @@ pub mod contender;
 pub mod fission;
 pub mod framing;
 pub mod goal;
+pub mod leases;
 pub mod load;
 pub mod net;
 pub mod observing;

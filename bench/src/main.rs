@@ -35,6 +35,9 @@ struct Options {
     /// Upstream's fission-bundle, as a peer in the Fission rows
     #[arg(long, value_name = "PATH")]
     fission: Option<PathBuf>,
+    /// An etcd, as the peer in the lease rows. The goals were set against 3.6
+    #[arg(long, value_name = "PATH")]
+    etcd: Option<PathBuf>,
     /// Run only these contenders
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<Kind>,
@@ -159,6 +162,7 @@ fn contenders(row: &Row, options: &Options) -> Result<Vec<Contender>> {
         }
         let programs = match kind {
             Kind::Fission => options.fission.as_slice(),
+            Kind::Etcd => options.etcd.as_slice(),
             _ if kind.is_fngate() => &options.fngate,
             _ => {
                 contenders.push(Contender::peer(kind)?);
