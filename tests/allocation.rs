@@ -10,11 +10,14 @@ use std::net::{TcpListener, TcpStream};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 use std::{fs, thread};
 
 use fngate::admission::Slots;
-use fngate::link::{Change, Loan, Order, report_channel};
-use fngate::model::{Address, InstanceId};
+use fngate::lease::token::Claim;
+use fngate::lease::{Record, Terms};
+use fngate::link::{Change, LeaseOrder, Loan, Order, report_channel};
+use fngate::model::{Address, Function, InstanceId, Provider, Renewal, Seat};
 use fngate::worker::{self, Io};
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -47,12 +50,19 @@ const CONFIG: &str = "
 functions:
   open: {upstream: '127.0.0.1:1', upstreamIdle: 1m}
   limited: {upstream: '127.0.0.1:1', upstreamIdle: 1m, concurrency: 4}
+  own: {run: 'true', scope: lease, upstreamIdle: 1m}
+leases: {inUrl: true}
 routes:
+  /own: own
   GET /users/{id:[0-9]+}: open
   shop.test/api/*: {to: {open: 1, limited: 1}, strip: true}
 ";
 
-const REQUESTS: [&str; 3] = [
+const TOKEN: &str = "0000000000000001.00000000000000000000000000000000";
+
+const REQUESTS: [&str; 5] = [
+    "GET /own HTTP/1.1\r\nHost: a\r\nFngate-Lease: 0000000000000001.00000000000000000000000000000000\r\n\r\n",
+    "GET /_fngate/l/0000000000000001.00000000000000000000000000000000/own HTTP/1.1\r\nHost: a\r\n\r\n",
     "GET /users/42?full HTTP/1.1\r\nHost: a\r\nAccept: */*\r\n\r\n",
     "POST /api//%61 HTTP/1.1\r\nHost: Shop.test:80\r\nContent-Length: 2\r\n\r\n\r\n",
     "GET /api/chunked HTTP/1.1\r\nHost: shop.test\r\nConnection: keep-alive\r\n\r\n",
@@ -97,13 +107,36 @@ fn start_gateway(io: Io) -> TcpStream {
     thread::spawn(|| serve_function(function));
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("fngate.yaml"), CONFIG).unwrap();
-    let config = fngate::config::load(folder.path()).unwrap();
+    let mut config = fngate::config::load(folder.path()).unwrap();
 
     let (reporter, _reports) = report_channel();
     let workers = worker::start(NonZeroUsize::new(1), io, reporter.clone())
         .unwrap()
         .workers;
-    let mut changes = Vec::new();
+    let Claim { id, digest } = Claim::parse(TOKEN.as_bytes()).unwrap();
+    let terms = Terms {
+        digest,
+        renew: Renewal::Explicit,
+        params: None,
+    };
+    let lease = (id, Record::new(Duration::from_secs(3600), terms));
+    for order in [
+        LeaseOrder::Restore(Vec::new(), vec![lease]),
+        LeaseOrder::Reprieve,
+    ] {
+        workers.mailboxes()[0].send(Order::Lease(order));
+    }
+    config.functions.push(Function {
+        name: Seat {
+            function: "own",
+            lease: id,
+            nonce: 0,
+        }
+        .name(),
+        provider: Provider::Fixed(Vec::new()),
+        ..config.functions[0].clone()
+    });
+    let mut changes = vec![Change::Settings(config.settings.into())];
     for (function, id) in config.functions.into_iter().zip(1..) {
         let slots = function
             .concurrency

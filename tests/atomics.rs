@@ -58,6 +58,7 @@ fn no_newcomer_takes_a_slot_that_was_freed_for_the_queue() {
         assert!(!newcomer.join().unwrap() && slots.claim(Claimant::Waiter));
         slots.clear_waiters();
         assert_eq!(slots.release(), Released::Quietly);
+        assert_eq!(slots.in_flight(), 0);
     });
 }
 
