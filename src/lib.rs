@@ -18,3 +18,4 @@ pub mod scaling;
 pub mod sys;
 pub mod trace;
 pub mod worker;
+pub mod yuanrong;

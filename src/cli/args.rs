@@ -70,6 +70,9 @@ pub enum Command {
     WithLease(super::with_lease::WithLeaseArgs),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
+    /// Work with the leases of a `yuanrong` section
+    #[command(subcommand)]
+    Yuanrong(super::yuanrong::YuanrongCommand),
 }
 
 #[derive(Args)]

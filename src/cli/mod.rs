@@ -12,6 +12,7 @@ mod serve;
 mod status;
 mod terminal;
 mod with_lease;
+mod yuanrong;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -96,6 +97,7 @@ fn obey(command: Command) -> Result<ExitCode, Error> {
         Command::Run { command, flags } => serve::run(command, &flags),
         Command::Check { path } => check(&path),
         Command::Restart { name, admin } => restart(&name, &admin),
+        Command::Yuanrong(command) => yuanrong::obey(command),
         Command::Status(args) => status::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Logs(args) => logs::run(&args),

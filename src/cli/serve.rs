@@ -34,7 +34,7 @@ pub fn serve(path: &Path, flags: &GatewayFlags, fission: &FissionFlags) -> Resul
         state: state.map(|folder| StateDir::open(&folder)).transpose()?,
         public: control::bind(flags.listen, "--listen")?,
         has_admin: true,
-        extension: fission.extension(config)?,
+        extension: super::yuanrong::extend(config, fission.extension(config)?)?,
         snapshot,
     };
     start(opened, flags)

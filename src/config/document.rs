@@ -15,6 +15,7 @@ use super::section::{Named, Value, section};
 use super::sources::Sources;
 use super::tls::{self, IdentityKeys};
 use super::yaml::{Entry, Node};
+use super::yuanrong::{self, YuanrongKeys};
 use crate::model::{Provider, Settings};
 
 section! {
@@ -25,6 +26,8 @@ section! {
         "routes" => routes: Named<RouteValue>,
         /// Turns the lease API on, as a `scope: lease` function does, and sets its limits.
         "leases" => leases: LeaseKeys,
+        /// Takes the place of openYuanrong's faas manager. A change needs a restart.
+        "yuanrong" => yuanrong: YuanrongKeys,
         /// Addresses or ranges whose forwarding headers and request ids are believed.
         "trustedProxies" => trusted_proxies: Vec<IpNet>,
         /// How long a client's connection is kept between requests. Default: 16m.
@@ -96,6 +99,7 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
         },
         functions,
         routes: routes::lower(routes, &names, &mut sources, &mut problems),
+        yuanrong: yuanrong::lower(document.yuanrong, dir, &mut problems),
         ..Config::default()
     };
     let secret_variables;

@@ -32,11 +32,15 @@ impl Error {
         Self(Renderer::plain().render(&[group]))
     }
 
-    /// Which parts of a broken file are values is not known. So if it mentions `env` at all, only
+    /// Which parts of a broken file are values is not known. So if it may hold a secret, only
     /// the line's key and punctuation are shown.
     pub(super) fn in_syntax(file: &Path, text: &str, problem: Problem) -> Self {
         let mut line = Line::at(text, problem.span);
-        if text.to_ascii_lowercase().contains("env") {
+        let lowered = text.to_ascii_lowercase();
+        if ["env", "keys", "password"]
+            .iter()
+            .any(|it| lowered.contains(it))
+        {
             let key_len = line.shown.find([':', '=']).unwrap_or(0);
             let (key, value) = line.shown.split_at(key_len);
             let starred = value.chars().map(|c| match c {

@@ -21,6 +21,7 @@ mod spec_folder;
 mod tls;
 mod upstream;
 mod yaml;
+mod yuanrong;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -45,6 +46,8 @@ pub struct Config {
     pub functions: Vec<Function>,
     /// Each target is one of `functions`.
     pub routes: Vec<Route>,
+    /// Read at the start only.
+    pub yuanrong: Option<crate::yuanrong::Settings>,
     /// It came with Fission manifests, whose triggers are among the routes.
     pub is_spec_folder: bool,
     /// Each as it is to be printed.

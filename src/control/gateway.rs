@@ -65,6 +65,8 @@ pub struct Gateway {
     reload_counts: ReloadCounts,
     /// Connections for the successor.
     parcels: Vec<Parcel>,
+    /// As it was at the start.
+    yuanrong: Option<crate::yuanrong::Settings>,
 }
 
 impl Gateway {
@@ -89,6 +91,7 @@ impl Gateway {
             notices,
             reload_counts: ReloadCounts::default(),
             parcels: Vec::new(),
+            yuanrong: None,
         }
     }
 
@@ -127,6 +130,7 @@ impl Gateway {
             error!("cannot write this process's id to the state folder's lock: {cause}");
         }
         if let Some(config) = config {
+            self.yuanrong.clone_from(&config.yuanrong);
             self.apply_config(config);
         }
         let (leases, mut around) = self.leases();
@@ -306,6 +310,9 @@ impl Gateway {
 
     /// Returns how many things changed.
     fn apply_config(&mut self, config: Config) -> usize {
+        if config.yuanrong != self.yuanrong {
+            warn!("the `yuanrong` section has changed, which takes a restart");
+        }
         let edits = self.from_files.replace(config.functions, config.routes);
         let changes = self.apply([Edit::Settings(config.settings)].into_iter().chain(edits));
         if changes > 0 {

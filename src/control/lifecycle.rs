@@ -261,7 +261,9 @@ async fn drain(workers: &Workers, limit: Duration, stop_signals: &mut StopSignal
     let _ = timeout(CUT_LIMIT, drained).await;
 }
 
-fn no_extension(attachment: Attachment) -> Pin<Box<dyn Future<Output = io::Result<()>>>> {
+pub(super) fn no_extension(
+    attachment: Attachment,
+) -> Pin<Box<dyn Future<Output = io::Result<()>>>> {
     let _ = attachment.loaded.send(());
     Box::pin(std::future::ready(Ok(())))
 }

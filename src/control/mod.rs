@@ -30,6 +30,8 @@ mod router;
 mod router_metrics;
 mod state;
 mod view;
+#[cfg(feature = "etcd")]
+pub mod yuanrong;
 
 pub use admin::{AdminClient, AdminError, AdminToken, LogLine, LogPage, MakeCollector};
 pub use catalog::{Edit, Holdings};

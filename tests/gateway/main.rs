@@ -36,3 +36,5 @@ mod streams;
 mod swaps;
 mod tunnels;
 mod upstreams;
+#[cfg(feature = "etcd")]
+mod yuanrong;

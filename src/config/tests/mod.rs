@@ -49,7 +49,8 @@ fn the_reference_lists_every_key() {
         pending.extend(value.as_array().into_iter().flatten().cloned());
     }
     assert!(keys.iter().any(|key| key == "strip"));
-    keys.retain(|key| !REFERENCE.contains(&format!("\n| `{key}` |")));
+    let pages = [REFERENCE, include_str!("../../../docs/yuanrong.md")].concat();
+    keys.retain(|key| !pages.contains(&format!("\n| `{key}` |")));
     assert_eq!(keys, [""; 0]);
 }
 

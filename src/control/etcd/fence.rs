@@ -53,6 +53,7 @@ pub struct Fence {
     value: Vec<u8>,
     /// `None` while an earlier write may still land.
     revision: Option<i64>,
+    committed_at: i64,
 }
 
 impl Fence {
@@ -63,6 +64,7 @@ impl Fence {
             key,
             value,
             revision: None,
+            committed_at: 0,
         }
     }
 
@@ -100,17 +102,24 @@ impl Fence {
         let applied = stream::iter(split(operations))
             .map(|part| self.apply(part, revision))
             .buffer_unordered(MAX_TRANSACTIONS_IN_FLIGHT);
-        applied.try_collect::<()>().await?;
+        let revisions: Vec<_> = applied.try_collect().await?;
+        self.committed_at = revisions.into_iter().fold(revision, i64::max);
         self.revision = Some(revision);
         Ok(())
     }
 
-    async fn apply(&self, part: Vec<TxnOp>, revision: i64) -> Result<(), EtcdError> {
+    /// A revision of etcd that holds all of the last successful commit.
+    pub fn committed_at(&self) -> i64 {
+        self.committed_at
+    }
+
+    async fn apply(&self, part: Vec<TxnOp>, revision: i64) -> Result<i64, EtcdError> {
         let ours = Compare::mod_revision(self.key.as_str(), CompareOp::Equal, revision);
         let transaction = Txn::new().when([ours]).and_then(part);
         let apply = async |etcd: &mut Client| etcd.txn(transaction).await;
-        if self.etcd.call(apply).await?.succeeded() {
-            return Ok(());
+        let outcome = self.etcd.call(apply).await?;
+        if let Some(header) = outcome.header().filter(|_| outcome.succeeded()) {
+            return Ok(header.revision());
         }
         // Either another has taken over, or a touch of ours that timed out has landed.
         self.touch().await?;

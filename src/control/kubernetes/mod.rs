@@ -193,7 +193,7 @@ impl Cluster {
     }
 }
 
-async fn clients(kubeconfig: Option<&Path>) -> Result<(Client, Client), Box<dyn Error>> {
+pub(super) async fn clients(kubeconfig: Option<&Path>) -> Result<(Client, Client), Box<dyn Error>> {
     let mut config = match kubeconfig {
         Some(path) => {
             let file = Kubeconfig::read_from(path)?;

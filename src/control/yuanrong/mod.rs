@@ -1,0 +1,156 @@
+//! Takes the place of openYuanrong's faas manager. All of it runs on the control thread.
+//!
+//! The `election` makes one replica the `owner`, which loads the leases from the `store`, follows
+//! the frontend's `events` and tends the `pats`. Every replica's `listener` takes calls, and
+//! `dispatch` brings them to the owner.
+
+mod dispatch;
+mod election;
+mod events;
+mod listener;
+mod metrics;
+mod owner;
+mod pats;
+mod store;
+mod vpc;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+use tracing::{error, info, warn};
+
+pub use store::{Export, export};
+
+use super::etcd::Etcd;
+use super::lifecycle::no_extension;
+use super::{Attachment, Caller, Extension, Metrics, Notice, kubernetes, off_thread};
+use crate::yuanrong::Settings;
+use dispatch::{Dispatch, Role};
+use election::Election;
+use listener::Routes;
+use metrics::Tallies;
+
+const READINESS_GAP: Duration = Duration::from_millis(25);
+
+/// What the command line has opened.
+pub struct Setup {
+    pub settings: Settings,
+    pub listener: TcpListener,
+    pub health: Option<TcpListener>,
+    /// `$POD_IP`
+    pub pod: Option<IpAddr>,
+}
+
+/// What stays the same whoever owns the leases.
+struct Context {
+    settings: Settings,
+    etcd: Etcd,
+    frontend: Caller,
+    /// One client for watches and one for edits, or why there are none.
+    cluster: Result<(kube::Client, kube::Client), String>,
+    tallies: Tallies,
+}
+
+impl Setup {
+    /// Runs beside `other`. The gateway is ready once both are.
+    pub fn beside(self, other: Option<Extension>) -> Extension {
+        Box::new(|mut attachment: Attachment| {
+            let (pass_on, notices) = mpsc::unbounded_channel();
+            let (other_loaded, on_other_loaded) = oneshot::channel();
+            let mut notices = std::mem::replace(&mut attachment.notices, notices);
+            let loaded = std::mem::replace(&mut attachment.loaded, other_loaded);
+            let metrics = attachment.metrics.clone();
+            let other = other.unwrap_or_else(|| Box::new(no_extension))(attachment);
+            let ready = async {
+                if on_other_loaded.await.is_ok() {
+                    let _ = loaded.send(());
+                }
+            };
+            let drained = async move {
+                while let Some(notice) = notices.recv().await {
+                    let is_last = matches!(notice, Notice::Drained);
+                    let _ = pass_on.send(notice);
+                    if is_last {
+                        break;
+                    }
+                }
+            };
+            let own = self.run(metrics, ready, drained);
+            Box::pin(async { tokio::try_join!(other, own).map(drop) })
+        })
+    }
+
+    /// Awaits `ready` once calls can succeed, and serves until `drained`.
+    async fn run(
+        self,
+        metrics: Metrics,
+        ready: impl Future<Output = ()> + 'static,
+        drained: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let listen = self.listener.local_addr()?;
+        let advertised = self.advertised(listen);
+        if self.settings.keys.is_empty() && !listen.ip().is_loopback() {
+            warn!(%listen, "whoever reaches `yuanrong.listen` can kill any job; consider `keys`");
+        }
+        let context = Rc::new(Context::new(self.settings).await);
+        let (role, roles) = watch::channel(Role::Unknown);
+        let dispatch = Rc::new(Dispatch::new(context.clone(), roles.clone()));
+        listener::spawn(self.listener, dispatch.clone(), Routes::All)?;
+        if let Some(health) = self.health {
+            listener::spawn(health, dispatch.clone(), Routes::HealthOnly)?;
+        }
+        metrics::register(&metrics, &context, roles);
+        info!(address = %listen, advertised, "serving openYuanrong's protocols");
+        spawn_local(async move {
+            while !dispatch.is_healthy().await {
+                sleep(READINESS_GAP).await;
+            }
+            ready.await;
+        });
+        let mut election = Election::new(context, advertised, role);
+        tokio::select! {
+            never = election.run() => never,
+            () = drained => {}
+        }
+        election.resign().await;
+        Ok(())
+    }
+
+    /// Where other replicas call this one.
+    fn advertised(&self, listen: SocketAddr) -> String {
+        let port = listen.port();
+        match (&self.settings.advertise, self.pod) {
+            (Some(host), _) => format!("{host}:{port}"),
+            _ if !listen.ip().is_unspecified() => listen.to_string(),
+            (None, Some(ip)) => SocketAddr::from((ip, port)).to_string(),
+            (None, None) => {
+                let host = rustix::system::uname();
+                format!("{}:{port}", host.nodename().to_string_lossy())
+            }
+        }
+    }
+}
+
+impl Context {
+    async fn new(settings: Settings) -> Self {
+        let cluster = match settings.pat {
+            None => Err("enableVPCManage is off".to_owned()),
+            Some(_) => kubernetes::clients(None).await.map_err(|cause| {
+                error!("leases work, but PAT does not; set KUBECONFIG: {cause}");
+                format!("no Kubernetes cluster was found: {cause}")
+            }),
+        };
+        Self {
+            etcd: Etcd::new(settings.etcd.clone()),
+            frontend: off_thread(Caller::with_system_roots).await,
+            cluster,
+            tallies: Tallies::default(),
+            settings,
+        }
+    }
+}
