@@ -19,3 +19,4 @@ pub mod rows;
 pub mod series;
 pub mod sys;
 pub mod workload;
+pub mod yuanrong;

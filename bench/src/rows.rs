@@ -156,5 +156,6 @@ pub fn all() -> Vec<Row> {
     rows.extend(crate::observing::rows());
     rows.extend(crate::fission::rows());
     rows.extend(crate::leases::rows());
+    rows.extend(crate::yuanrong::rows());
     rows
 }

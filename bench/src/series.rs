@@ -2,6 +2,7 @@
 
 use crate::contender::Contender;
 
+#[derive(Clone)]
 pub struct Series {
     pub contender: Contender,
     /// The row's main figure in each round. Lower is better.
