@@ -2,18 +2,19 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, ORIGIN};
+use http::header::{ALLOW, AUTHORIZATION, CONNECTION, CONTENT_TYPE, ORIGIN};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
@@ -40,34 +41,68 @@ pub enum Routes {
     HealthOnly,
 }
 
+/// Serves until `stop` changes. Each connection holds a copy of it until its last reply.
 pub fn spawn(
     listener: std::net::TcpListener,
     dispatch: Rc<Dispatch>,
     routes: Routes,
+    mut stop: watch::Receiver<()>,
 ) -> io::Result<()> {
     let listener = TcpListener::from_std(listener)?;
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new());
-    http.header_read_timeout(HEAD_TIMEOUT);
-    http.max_buf_size(MAX_HEAD_BYTES);
-    spawn_local(async move {
+    let (places, copy) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), stop.clone());
+    let accept = async move {
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 sleep(ACCEPT_RETRY).await;
                 continue;
             };
-            let _ = stream.set_nodelay(true);
-            let dispatch = dispatch.clone();
-            let service = hyper::service::service_fn(move |request| {
-                let dispatch = dispatch.clone();
-                async move { Ok::<_, Infallible>(answer(&dispatch, routes, request).await) }
-            });
-            let connection = http.serve_connection(TokioIo::new(stream), service);
-            spawn_local(async move { drop((connection.await, place)) });
+            let talk = converse(stream, dispatch.clone(), routes, copy.clone());
+            spawn_local(async move { drop((talk.await, place)) });
+        }
+    };
+    spawn_local(async move {
+        tokio::select! {
+            () = accept => {}
+            _ = stop.changed() => {}
         }
     });
     Ok(())
+}
+
+async fn converse(
+    stream: TcpStream,
+    dispatch: Rc<Dispatch>,
+    routes: Routes,
+    mut stop: watch::Receiver<()>,
+) -> hyper::Result<()> {
+    let _ = stream.set_nodelay(true);
+    let is_used = Notify::new();
+    let service = hyper::service::service_fn(|request| async {
+        is_used.notify_one();
+        let mut answer = answer(&dispatch, routes, request).await;
+        // During an upgrade two processes share the address, and the next try may reach the other.
+        if answer.status() == StatusCode::MISDIRECTED_REQUEST {
+            (answer.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok::<_, Infallible>(answer)
+    });
+    let mut connection = pin!(
+        hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    // A connection that was just accepted still gets its first request answered.
+    let stopping = async {
+        let _ = stop.changed().await;
+        is_used.notified().await;
+    };
+    tokio::select! {
+        ended = &mut connection => return ended,
+        () = stopping => connection.as_mut().graceful_shutdown(),
+    }
+    connection.await
 }
 
 async fn answer(dispatch: &Dispatch, routes: Routes, request: Request<Incoming>) -> Answer {

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 pub use store::{Export, export};
@@ -35,6 +35,8 @@ use election::Election;
 use listener::Routes;
 use metrics::Tallies;
 
+/// For the calls in flight at shutdown. Short, because no standby takes over meanwhile.
+const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 const READINESS_GAP: Duration = Duration::from_millis(25);
 
 /// What the command line has opened.
@@ -71,26 +73,25 @@ impl Setup {
                     let _ = loaded.send(());
                 }
             };
-            let drained = async move {
+            let (stop, on_stop) = oneshot::channel();
+            spawn_local(async move {
+                let mut stop = Some(stop);
                 while let Some(notice) = notices.recv().await {
-                    let is_last = matches!(notice, Notice::Drained);
+                    stop.take_if(|_| matches!(notice, Notice::Draining));
                     let _ = pass_on.send(notice);
-                    if is_last {
-                        break;
-                    }
                 }
-            };
-            let own = self.run(metrics, ready, drained);
+            });
+            let own = self.run(metrics, ready, on_stop);
             Box::pin(async { tokio::try_join!(other, own).map(drop) })
         })
     }
 
-    /// Awaits `ready` once calls can succeed, and serves until `drained`.
+    /// Awaits `ready` once calls can succeed, and serves until the sender of `on_stop` is dropped.
     async fn run(
         self,
         metrics: Metrics,
         ready: impl Future<Output = ()> + 'static,
-        drained: impl Future<Output = ()>,
+        on_stop: oneshot::Receiver<()>,
     ) -> io::Result<()> {
         let listen = self.listener.local_addr()?;
         let advertised = self.advertised(listen);
@@ -100,9 +101,11 @@ impl Setup {
         let context = Rc::new(Context::new(self.settings).await);
         let (role, roles) = watch::channel(Role::Unknown);
         let dispatch = Rc::new(Dispatch::new(context.clone(), roles.clone()));
-        listener::spawn(self.listener, dispatch.clone(), Routes::All)?;
+        let stop = watch::Sender::new(());
+        let serve = |on, routes| listener::spawn(on, dispatch.clone(), routes, stop.subscribe());
+        serve(self.listener, Routes::All)?;
         if let Some(health) = self.health {
-            listener::spawn(health, dispatch.clone(), Routes::HealthOnly)?;
+            serve(health, Routes::HealthOnly)?;
         }
         metrics::register(&metrics, &context, roles);
         info!(address = %listen, advertised, "serving openYuanrong's protocols");
@@ -113,6 +116,11 @@ impl Setup {
             ready.await;
         });
         let mut election = Election::new(context, advertised, role);
+        let drained = async {
+            let _ = on_stop.await;
+            stop.send_replace(());
+            let _ = timeout(DRAIN_LIMIT, stop.closed()).await;
+        };
         tokio::select! {
             never = election.run() => never,
             () = drained => {}
