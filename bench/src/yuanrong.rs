@@ -17,8 +17,9 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
-    contender::{Contender, Kind::Fngate, Running},
+    contender::{Contender, Kind, Kind::Fngate, Running},
     goal::Goal::AtMost,
+    leases::etcd::Etcd,
     load::traffic::request,
     net::{self, PATIENCE},
     rows::Row,
@@ -85,9 +86,9 @@ impl Workload for Figure {
 }
 
 fn run(contender: &Contender, plan: &Plan) -> Result<Figures> {
-    let etcd = start_etcd(contender, plan.cpu)?;
-    let gateway = start_gateway(contender, etcd.listen)?;
-    gateway.blame(measure(contender, &gateway, &etcd))
+    let etcd = Etcd::start(&Contender::peer(Kind::Etcd)?, plan.cpu)?;
+    let gateway = start_gateway(contender, etcd.running.listen)?;
+    gateway.blame(measure(contender, &gateway, &etcd.running))
 }
 
 fn measure(contender: &Contender, gateway: &Running, etcd: &Running) -> Result<Figures> {
@@ -175,23 +176,6 @@ fn counter(etcd: &Running, name: &str) -> Result<f64> {
     Ok(value.with_context(|| format!("no {name}"))?.parse()?)
 }
 
-fn start_etcd(beside: &Contender, cpu: usize) -> Result<Running> {
-    let [listen, peer] = net::free_addresses()?;
-    let flags = format!(
-        "--data-dir data --listen-client-urls http://{listen} --listen-peer-urls http://{peer} \
-         --advertise-client-urls http://{listen}"
-    );
-    let mut command = Command::new("etcd");
-    command.args(flags.split_whitespace());
-    let etcd = Contender {
-        program: "etcd".into(),
-        ..beside.clone()
-    };
-    let mut etcd = etcd.spawn(command, listen, tempfile::tempdir()?, cpu)?;
-    let ready = etcd.wait_until(PATIENCE, || answers(listen, "/health"));
-    etcd.blame(ready).map(|()| etcd)
-}
-
 fn start_gateway(contender: &Contender, etcd: SocketAddr) -> Result<Running> {
     let (folder, [listen, frontend]) = (tempfile::tempdir()?, net::free_addresses()?);
     let config = format!(
@@ -203,10 +187,8 @@ fn start_gateway(contender: &Contender, etcd: SocketAddr) -> Result<Running> {
     command.args("serve --listen 0 --admin 0 --workers 1".split(' '));
     let cpu = rustix::thread::sched_getcpu();
     let mut gateway = contender.spawn(command, listen, folder, cpu)?;
-    let ready = gateway.wait_until(PATIENCE, || answers(listen, "/healthcheck"));
+    let ready = gateway.wait_until(PATIENCE, || {
+        net::get(listen, "/healthcheck").is_ok_and(|reply| reply.status == Some(200))
+    });
     gateway.blame(ready).map(|()| gateway)
-}
-
-fn answers(address: SocketAddr, path: &str) -> bool {
-    net::get(address, path).is_ok_and(|reply| reply.status == Some(200))
 }

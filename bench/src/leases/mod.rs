@@ -1,6 +1,6 @@
 //! The lease rows: fngate beside etcd's own leases.
 
-mod etcd;
+pub mod etcd;
 mod gateway;
 mod workloads;
 
