@@ -162,14 +162,13 @@ fn scrape(contender: &Contender, plan: &Plan) -> Result<Series> {
         fngate: many_functions,
         ..Configs::default()
     };
-    let calls =
-        (0..FUNCTIONS).map(|n| request("GET", &format!("/f{n}"), &["Connection: close"], &[]));
+    let calls = (0..FUNCTIONS).map(|n| request("GET", &format!("/f{n}"), &[], &[]));
     let mut rig = Rig::start(contender, configs, &asking(calls.collect()), 1, plan)?;
-    let histograms = |page: &str| page.matches("duration_seconds_count{").count();
-    let deadline = Instant::now() + 3 * net::PATIENCE;
-    while histograms(&rig.proxy.admin("/metrics")?) < FUNCTIONS {
+    let least_called = format!("/api/functions?sort=requests&offset={}", FUNCTIONS - 1);
+    let deadline = Instant::now() + 6 * net::PATIENCE;
+    while rig.proxy.admin(&least_called)?.contains(r#""requests":0,"#) {
         ensure!(Instant::now() < deadline, "not every function was called");
-        slice(&mut rig, Pace::Saturate, SLICE)?;
+        slice(&mut rig, Pace::Saturate, 3 * SLICE)?;
     }
     let cost = |path: &str| -> Result<(f64, usize)> {
         let before = rig.proxy.cpu_time()?;
@@ -195,12 +194,12 @@ fn scrape(contender: &Contender, plan: &Plan) -> Result<Series> {
     })
 }
 
-/// Each has a pool of its own, which keeps nothing, or the connections would number 10,000.
+/// Each has a pool of its own, which must keep nothing for long, or the connections would number 10,000.
 fn many_functions(site: &Site) -> String {
     let (mut functions, mut routes) = (String::new(), String::new());
     for n in 0..FUNCTIONS {
         functions += &format!(
-            "  f{n}: {{upstream: \"{}\", upstreamIdle: 0s}}\n",
+            "  f{n}: {{upstream: \"{}\", upstreamIdle: 1ms}}\n",
             site.function
         );
         routes += &format!("  /f{n}: f{n}\n");

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use crate::link::Incident;
-use crate::model::Failure;
+use crate::model::{Failure, Seat};
 
 const MAX_KINDS: usize = 50;
 
@@ -22,7 +22,8 @@ struct Kind {
 }
 
 impl RecentFailures {
-    pub fn note(&mut self, incident: Incident, at: SystemTime) {
+    pub fn note(&mut self, mut incident: Incident, at: SystemTime) {
+        incident.function = incident.function.map(|it| Seat::function_of(&it).into());
         let known = self.0.iter().position(|Kind { last, .. }| {
             last.failure == incident.failure && last.function == incident.function
         });
@@ -78,4 +79,34 @@ fn cause(failure: Failure) -> String {
         other => return other.verdict().reason.replace('_', " "),
     };
     words.to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_one_kind_hides_no_other_and_the_kinds_are_bounded() {
+        let note = |recent: &mut RecentFailures, function: String| {
+            let incident = Incident {
+                failure: Failure::StartFailed,
+                request_id: String::new(),
+                request: String::new(),
+                route: None,
+                function: Some(function.into()),
+                address: None,
+            };
+            recent.note(incident, SystemTime::UNIX_EPOCH);
+        };
+        let mut recent = RecentFailures::default();
+        note(&mut recent, "rare".into());
+        (0..100).for_each(|lease| note(&mut recent, format!("own@{lease:016x}#1")));
+        let kinds = recent.newest_first().into_iter();
+        let kinds: Value = kinds
+            .map(|it| json!([it["function"], it["count"]]))
+            .collect();
+        assert_eq!(kinds, json!([["own", 100], ["rare", 1]]));
+        (0..100).for_each(|number| note(&mut recent, format!("f{number}")));
+        assert_eq!(recent.newest_first().len(), MAX_KINDS);
+    }
 }

@@ -18,6 +18,7 @@ pub struct Visit {
     pub span: Span,
     /// The peer, or whom a trusted proxy spoke for.
     pub client: IpAddr,
+    pub uses_tls: bool,
     /// The method and the path, without the query. The client's own text: escape it.
     pub request: String,
     /// With the index of the chosen target. `None` if it was bound for no function.

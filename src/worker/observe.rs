@@ -142,6 +142,7 @@ impl Client<'_> {
             request_id: request.id_text(),
             span: request.span,
             client: request.spoken_for.unwrap_or(self.peer.address),
+            uses_tls: self.wire.is_encrypted(),
             request: request.line_text(),
             route: call.map(|call| (call.route.definition.clone(), call.target)),
             instance: (call.and_then(|call| call.instance.as_ref()))

@@ -79,6 +79,7 @@ fn describe(visit: &Visit, span: Span) -> Span {
             "http.request.method",
             known_method(visit).unwrap_or("_OTHER"),
         ),
+        text("url.scheme", if visit.uses_tls { "https" } else { "http" }),
         text("url.path", visit.method_and_path().1),
         attribute(
             "http.response.status_code",

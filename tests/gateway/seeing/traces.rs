@@ -110,9 +110,9 @@ fn either_protocol_delivers_a_span_between_caller_and_function() {
         assert_eq!(
             pick(
                 &span,
-                "url.path http.response.status_code faas.invoked_name"
+                "url.scheme url.path http.response.status_code faas.invoked_name"
             ),
-            json!(["/items/7", 200, "f"])
+            json!(["http", "/items/7", 200, "f"])
         );
         assert_eq!(span["headers"]["authorization"], "Bearer s3cret");
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
