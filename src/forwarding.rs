@@ -6,6 +6,8 @@ use crate::lease;
 use crate::model::Failure;
 use crate::trace::Span;
 
+/// Marks a replay, with the id of its record. Only the gateway may send it.
+pub const REPLAY: &str = "Fngate-Replay";
 const MAX_REQUEST_ID_BYTES: usize = 192;
 
 /// Who sent a request.
@@ -53,7 +55,11 @@ pub fn write_request_fields(
         lease::api::bears_token(field)
             || withheld.is_some_and(|name| field.name.eq_ignore_ascii_case(name))
     };
-    for field in head.fields.iter().filter(|field| !is_secret(field)) {
+    for field in head
+        .fields
+        .iter()
+        .filter(|field| !is_secret(field) && !claims_a_replay(field.name))
+    {
         if speaks_for_a_proxy(field.name) {
             let is = |name| field.name.eq_ignore_ascii_case(name);
             if !sender.trusted
@@ -136,4 +142,9 @@ pub fn speaks_for_a_proxy(name: &str) -> bool {
         || ["forwarded", "x-real-ip", "x-request-id"]
             .iter()
             .any(|known| name.len() == known.len() && has_prefix(name, known))
+}
+
+#[inline]
+pub fn claims_a_replay(name: &str) -> bool {
+    name.len() == REPLAY.len() && has_prefix(name, "fngate-replay")
 }

@@ -13,6 +13,7 @@ pub mod http1;
 pub mod lease;
 pub mod link;
 pub mod model;
+pub mod record;
 pub mod routing;
 pub mod scaling;
 pub mod sys;

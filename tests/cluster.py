@@ -26,6 +26,7 @@ KINDS = [
     ("fission.io", "Function", "functions", "Namespaced"),
     ("fission.io", "FunctionAlias", "functionaliases", "Namespaced"),
     ("fission.io", "FunctionVersion", "functionversions", "Namespaced"),
+    ("fission.io", "Recorder", "recorders", "Namespaced"),
     ("fission.io", "FissionTenant", "fissiontenants", "Cluster"),
     ("gateway.networking.k8s.io", "HTTPRoute", "httproutes", "Namespaced"),
 ]

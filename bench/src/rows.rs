@@ -1,6 +1,7 @@
 //! The rows of the benchmark, with their goals. To measure something new, add an entry to `all`.
 
 use crate::{
+    configs::{self, Configs, Site},
     contender::Kind::{self, *},
     goal::Goal::{self, Any, AtMost, Lead},
     load::traffic::{PATH, Reply, Traffic, request},
@@ -117,6 +118,26 @@ pub fn all() -> Vec<Row> {
             goals: vec![(Fngate, Lead(2.0, &[Nginx]))],
         },
         Row {
+            name: "recorded",
+            title: "128-byte replies, 64 connections, every exchange recorded",
+            contenders: &[Fngate, Nginx],
+            workload: Box::new(Requests {
+                configs: recording(true),
+                ..Requests::new(small(), 64)
+            }),
+            goals: Vec::new(),
+        },
+        Row {
+            name: "beside-recorded",
+            title: "128-byte replies, 64 connections, beside a route that records",
+            contenders: &[Fngate, Nginx, Relay],
+            workload: Box::new(Requests {
+                configs: recording(false),
+                ..Requests::new(small(), 64)
+            }),
+            goals: vec![(Fngate, Any(vec![Lead(1.4, &[Nginx]), Lead(0.85, &[Relay])]))],
+        },
+        Row {
             name: "idle-memory",
             title: "Memory per idle connection",
             contenders: WITH_PEERS,
@@ -158,4 +179,18 @@ pub fn all() -> Vec<Row> {
     rows.extend(crate::leases::rows());
     rows.extend(crate::yuanrong::rows());
     rows
+}
+
+/// The peers record nothing.
+fn recording(on_the_measured_route: bool) -> Configs {
+    let fngate: fn(&Site) -> String = match on_the_measured_route {
+        true => |site| {
+            configs::fngate(site).replace(": thumbnail\n", ": {to: thumbnail, record: true}\n")
+        },
+        false => |site| configs::fngate(site) + "  /other: {to: thumbnail, record: true}\n",
+    };
+    Configs {
+        fngate,
+        ..Configs::default()
+    }
 }

@@ -62,6 +62,10 @@ pub enum Command {
         #[command(flatten)]
         admin: AdminFlags,
     },
+    /// List, show or export the requests and replies that a running gateway has recorded
+    Records(super::records::RecordsArgs),
+    /// Send a recorded request again, and show how the reply differs
+    Replay(super::replay::ReplayArgs),
     /// List the leases of a running gateway, or end one
     Leases(super::leases::LeasesArgs),
     /// Hold a lease while a command runs
@@ -97,7 +101,7 @@ pub struct GatewayFlags {
     /// How long requests in flight may take at shutdown
     #[arg(long, env = "FNGATE_DRAIN", value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub drain: Duration,
-    /// Where leases, instance records, sockets and function logs go [default: .fngate beside the config]
+    /// Where leases, records, sockets and function logs go [default: .fngate beside the config]
     #[arg(long, env = "FNGATE_STATE", value_name = "DIR")]
     pub state: Option<PathBuf>,
     /// How the log on standard error is written
@@ -120,6 +124,8 @@ pub struct GatewayFlags {
     pub log_level: LogLevel,
     #[command(flatten)]
     pub observe: super::observe::ObserveFlags,
+    #[command(flatten)]
+    pub records: super::records::RetentionFlags,
 }
 
 #[derive(Args)]

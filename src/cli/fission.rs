@@ -89,7 +89,11 @@ pub fn bundle() -> Result<(), Error> {
     }
     let opened = Opened {
         snapshot: None,
-        state: None,
+        state: gateway
+            .state
+            .as_deref()
+            .map(control::StateDir::open)
+            .transpose()?,
         public: control::bind(gateway.listen, "--routerPort")?,
         has_admin: !is_unset("FNGATE_ADMIN"),
         extension: Some(router.into_extension()?),

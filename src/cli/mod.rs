@@ -8,6 +8,8 @@ mod leases;
 mod logging;
 mod logs;
 mod observe;
+mod records;
+mod replay;
 mod serve;
 mod status;
 mod terminal;
@@ -49,6 +51,8 @@ enum Error {
     TokenFile(PathBuf, io::Error),
     #[error("{0}")]
     BadToken(&'static str),
+    #[error("{0}")]
+    Usage(&'static str),
     #[error("cannot open the access log {0}: {1}")]
     AccessLog(PathBuf, io::Error),
     #[error("that is no request that the gateway takes: {0}")]
@@ -102,6 +106,8 @@ fn obey(command: Command) -> Result<ExitCode, Error> {
         Command::Explain(args) => explain::run(&args),
         Command::Logs(args) => logs::run(&args),
         Command::Completions { shell } => completions::run(shell),
+        Command::Records(args) => records::run(&args),
+        Command::Replay(args) => return replay::run(&args),
         Command::Leases(args) => leases::run(&args),
         Command::WithLease(args) => return with_lease::run(&args),
     };

@@ -92,6 +92,7 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
         admin,
         extension: opened.extension,
         observation,
+        retention: flags.records.retention(),
         admin_token,
         workers,
         driver,

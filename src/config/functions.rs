@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::launch::{Command, Environment};
 use super::problem::{Problem, Problems, Span, quoted};
+use super::record::RecordValue;
 use super::scalars::{Count, FilePath, Name, Scalar, Time, UrlPath};
 use super::section::{Field, Named, section};
 use super::upstream;
@@ -64,6 +65,8 @@ section! {
         "stopGrace" => stop_grace: Time<0>,
         /// How long an unused connection to an instance is kept. Default: 4s.
         "upstreamIdle" => upstream_idle: Time,
+        /// Keeps each request and reply, for `fngate records` and `replay`. Default: false.
+        "record" => record: RecordValue,
     }
 }
 
@@ -125,6 +128,7 @@ impl FunctionKeys {
             queue: self.queue.or(1000),
             timeout: self.timeout.or_secs(60),
             upstream_idle: self.upstream_idle.or_secs(4),
+            record: self.record.value.and_then(|it| it.0),
         }
     }
 

@@ -13,6 +13,7 @@ mod functions;
 mod launch;
 mod leases;
 mod problem;
+mod record;
 mod routes;
 mod scalars;
 mod section;

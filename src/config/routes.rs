@@ -6,11 +6,12 @@ use schemars::{Schema, json_schema};
 use super::auth::{self, AuthKeys};
 use super::cors::{self, CorsKeys};
 use super::problem::{Problem, Problems, Span, quoted, suggest};
+use super::record::RecordValue;
 use super::scalars::Count;
 use super::section::{Field, Named, Value, section};
 use super::sources::Sources;
 use super::yaml::{Content, Entry};
-use crate::model::{FunctionName, Methods, Pattern, Route, RouteKey, Target};
+use crate::model::{FunctionName, Methods, Pattern, Route, RouteKey, RouteRecording, Target};
 use crate::routing::parse_native;
 
 type Weight = Count<0, 1_000_000>;
@@ -27,6 +28,8 @@ section! {
         "auth" => auth: AuthKeys,
         /// Which other origins' web pages may call the route.
         "cors" => cors: CorsKeys,
+        /// Keeps each request and reply, for `fngate records` and `replay`. Default: the function's.
+        "record" => record: RecordValue,
     }
 }
 
@@ -106,6 +109,11 @@ pub(super) fn lower(
                 probe: keys.probe.value.unwrap_or(false),
                 auth: problems.check(auth::lower(&keys.auth, sources)).flatten(),
                 cors: problems.check(cors::lower(&keys.cors)).flatten(),
+                record: keys
+                    .record
+                    .value
+                    .map(|it| RouteRecording::stated(it.0))
+                    .unwrap_or_default(),
                 ..plain_route(key, pattern, targets)
             });
             spans.push(span);
@@ -129,6 +137,7 @@ fn plain_route(key: RouteKey, pattern: Pattern, targets: Vec<Target>) -> Route {
         probe: false,
         auth: None,
         cors: None,
+        record: RouteRecording::AsFunction,
         trigger: None,
     }
 }

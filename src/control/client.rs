@@ -21,10 +21,19 @@ pub async fn send<T>(
     request: request::Builder,
     read: impl AsyncFnOnce(Response<Incoming>) -> Result<T, AnyError>,
 ) -> Result<T, AnyError> {
+    send_with(stream, request, String::new(), read).await
+}
+
+pub async fn send_with<T>(
+    stream: impl Stream,
+    request: request::Builder,
+    body: String,
+    read: impl AsyncFnOnce(Response<Incoming>) -> Result<T, AnyError>,
+) -> Result<T, AnyError> {
     let request = request
         .header(http::header::USER_AGENT, "fngate")
         .header(http::header::CONNECTION, "close")
-        .body(String::new())?;
+        .body(body)?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let drive = async {

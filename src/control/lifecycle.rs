@@ -22,6 +22,7 @@ use super::incidents;
 use super::local::Local;
 use super::observe::{Observation, Observers};
 use super::outbox::Outbox;
+use super::records::{Records, Retention};
 use super::state::StateDir;
 use crate::link::{self, Handover, LeaseOrder, Order, Reporter, Reports, Workers};
 
@@ -49,6 +50,7 @@ pub struct Setup {
     pub dropped_log_lines: ErrorCounter,
     pub extension: Option<Extension>,
     pub observation: Observation,
+    pub retention: Retention,
 }
 
 enum Told {
@@ -99,6 +101,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         batches,
     };
     let logs = setup.state.as_ref().map(StateDir::all_logs);
+    let records = Records::start(setup.state.as_ref(), setup.retention, &workers)?;
     let outbox = Outbox::new(workers.clone(), setup.reporter.clone());
     let mut gateway = Gateway::new(
         inputs,
@@ -118,6 +121,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         acceptors: Default::default(),
         failures: Default::default(),
         logs,
+        records: records.clone(),
         about: About {
             listen,
             driver: setup.driver.clone(),
@@ -126,6 +130,8 @@ async fn live(setup: Setup) -> io::Result<()> {
     });
     let observers = Rc::new(Observers::start(workers.clone(), setup.observation));
     let counts = observers.counts.clone();
+    Metrics(admin.clone()).add_collector(Box::new(move |_| Box::new(counts.clone())));
+    let counts = records.counts.clone();
     Metrics(admin.clone()).add_collector(Box::new(move |_| Box::new(counts.clone())));
     let serve_admin = |listener: Option<TcpListener>| {
         listener.map_or(Ok(()), |it| admin.clone().spawn(it, Exposure::Everything))
@@ -240,7 +246,8 @@ async fn live(setup: Setup) -> io::Result<()> {
             (served.map(drop), gateway.work_until(drain).await)
         }
     };
-    let (_, (), ()) = tokio::join!(
+    let (_, _, (), ()) = tokio::join!(
+        timeout(EXTENSION_LIMIT, records.close()),
         timeout(EXTENSION_LIMIT, outcome_of(&mut extension)),
         observers.finish(),
         gateway.stop()

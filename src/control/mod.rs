@@ -26,9 +26,12 @@ mod local;
 mod observe;
 pub mod otlp;
 mod outbox;
+mod records;
 mod router;
 mod router_metrics;
 mod state;
+mod store_file;
+mod untouched;
 mod view;
 #[cfg(feature = "etcd")]
 pub mod yuanrong;
@@ -42,6 +45,7 @@ pub use leases::{Caller, LeaseView};
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
 pub use observe::{AccessFormat, AccessLog, Observation};
+pub use records::Retention;
 pub use router::RouterSetup;
 pub use state::{StateDir, StateError};
 

@@ -1,7 +1,7 @@
 //! The request fields that a Fission function receives.
 
 use super::path;
-use crate::forwarding::{Sender, speaks_for_a_proxy, write_forwarded_for};
+use crate::forwarding::{Sender, claims_a_replay, speaks_for_a_proxy, write_forwarded_for};
 use crate::http1::{RequestHead, has_prefix, put_field};
 use crate::lease::api::bears_token;
 use crate::model::{Callee, Failure};
@@ -51,6 +51,7 @@ pub fn write_fields(
             names_a_host |= is_host;
         } else if is_the_routers(field.name)
             || bears_token(field)
+            || claims_a_replay(field.name)
             || (span.is_some() && is("traceparent"))
         {
             continue;
@@ -86,6 +87,18 @@ pub fn write_fields(
     }
 }
 
+/// The fields of Fission's former recorder.
+pub fn write_marks(record_id: Option<&str>, is_replay: bool, out: &mut Vec<u8>) {
+    if let Some(id) = record_id {
+        for piece in ["X-Fission-Requid: REQ", id, "\r\n"] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+    }
+    if is_replay {
+        put_field(out, "X-Fission-Replayed", b"true");
+    }
+}
+
 /// A decoded value can hold bytes that would end the field, and is then refused.
 pub fn write_parameter(name: &str, value: &[u8], out: &mut Vec<u8>) -> Result<(), Failure> {
     if value
@@ -102,7 +115,9 @@ pub fn write_parameter(name: &str, value: &[u8], out: &mut Vec<u8>) -> Result<()
 #[inline]
 fn is_the_routers(name: &str) -> bool {
     const FAMILY: &str = "x-fission-";
-    const NAMES: [&str; 6] = [
+    const NAMES: [&str; 8] = [
+        "requid",
+        "replayed",
         "request-id",
         "full-url",
         "function-uid",

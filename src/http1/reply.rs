@@ -17,18 +17,18 @@ pub struct ReplyHead<'a> {
     /// What the fields say. Whether a body follows also depends on the status and the request.
     pub framing: Framing,
     /// As much of the body as came with the head, still framed.
-    pub(super) rest: &'a [u8],
+    pub rest: &'a [u8],
     /// The gateway made this reply itself.
     pub is_own: bool,
-    pub(super) reason: &'a str,
-    pub(super) upgrade: Option<&'a [u8]>,
+    pub reason: &'a str,
+    pub upgrade: Option<&'a [u8]>,
     pub(super) persists: bool,
 }
 
 impl<'a> ReplyHead<'a> {
     /// `None` until the whole head is in `input`.
     #[inline]
-    pub(super) fn parse<'i: 'a>(
+    pub fn parse<'i: 'a>(
         input: &'i [u8],
         space: &'a mut FieldSpace<'i>,
     ) -> Result<Option<Self>, Failure> {

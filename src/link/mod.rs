@@ -10,6 +10,7 @@ mod lease;
 mod mailbox;
 mod order;
 mod report;
+mod spool;
 mod stats;
 mod visit;
 
@@ -22,6 +23,7 @@ pub use lease::*;
 pub use mailbox::*;
 pub use order::*;
 pub use report::*;
+pub use spool::*;
 pub use stats::*;
 pub use visit::*;
 

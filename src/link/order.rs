@@ -7,7 +7,8 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::{
-    Handover, LeaseMail, LeaseOrder, Loan, Observer, Parcel, ServerTiming, Usage, WorkerStats,
+    Handover, LeaseMail, LeaseOrder, Loan, Observer, Parcel, ServerTiming, Spool, Usage,
+    WorkerStats,
 };
 use crate::model::{
     Failure, Function, FunctionName, InstanceId, LeaseId, Listener, Refusal, Route, RouteKey,
@@ -30,6 +31,8 @@ pub enum Order {
     /// From now on, also tell this observer of the requests that it is interested in.
     Observe(Observer),
     Time(ServerTiming),
+    /// From now on, capture the exchanges that are to be recorded.
+    Record(Spool),
     /// Tell how these instances have been used, in the same order.
     Survey(Arc<[(FunctionName, InstanceId)]>, Reply<Vec<Usage>>),
     Stats(Reply<WorkerStats>),
@@ -96,6 +99,9 @@ pub struct Peer {
     pub listener: Listener,
     /// A predecessor has its TLS session, and passes on the plain bytes of one request.
     pub is_bridged: bool,
+    /// Control has made this connection itself, to send a record again.
+    #[serde(default)]
+    pub is_replay: bool,
 }
 
 /// Names one wait of one request.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Executed, Scope};
+use super::{Address, Executed, Recording, Scope};
 
 /// Identifies a function across all sources.
 pub type FunctionName = Arc<str>;
@@ -25,6 +25,8 @@ pub struct Function {
     pub timeout: Duration,
     /// How long an unused connection to an instance is kept.
     pub upstream_idle: Duration,
+    /// For the routes that say nothing themselves.
+    pub record: Option<Arc<Recording>>,
 }
 
 impl Function {

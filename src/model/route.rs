@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Auth, Callee, FunctionName, Pattern, Trigger};
+use super::{Auth, Callee, FunctionName, Pattern, RouteRecording, Trigger};
 
 /// Identifies a route across all sources. For a route of `fngate.yaml` it is the text as written.
 pub type RouteKey = Arc<str>;
@@ -19,6 +19,7 @@ pub struct Route {
     pub probe: bool,
     pub auth: Option<Arc<Auth>>,
     pub cors: Option<Arc<Cors>>,
+    pub record: RouteRecording,
     /// Only on a route of Fission's dialect.
     pub trigger: Option<Box<Trigger>>,
 }

@@ -130,6 +130,7 @@ impl Acceptor {
             is_bridged: false,
             address: address.to_canonical(),
             listener: self.kind,
+            is_replay: false,
         };
         let worker = self.worker;
         let mailboxes = worker.workers.mailboxes();

@@ -48,6 +48,7 @@ impl Client<'_> {
                 self.note_reply(call, status);
             }
             call.stats().statuses.add(status, 1);
+            self.spool(exchange, call, status, outcome.err());
         }
         if self.worker.watchers.is_observed() {
             self.tell_observers(call.as_deref(), status, outcome.err());

@@ -92,7 +92,9 @@ pub fn resume(
 ) {
     let counted = Counted(worker);
     let tls = match (peer.listener, &worker.settings.borrow().tls) {
-        (Listener::Public, Some(tls)) if received.is_none() => Session::accept(tls).map(Some),
+        (Listener::Public, Some(tls)) if received.is_none() && !peer.is_replay => {
+            Session::accept(tls).map(Some)
+        }
         _ => Some(None),
     };
     let (Ok(socket), Some(mut tls)) = (Socket::new(socket), tls) else {

@@ -14,7 +14,7 @@ use super::tables::LiveRoute;
 use crate::auth::Guard;
 use crate::cors::Preflight;
 use crate::forwarding::{self, Sender};
-use crate::http1::{Answer, Exchange, FieldSpace, MAX_HEAD_BYTES, RequestHead};
+use crate::http1::{Answer, Direction, Exchange, FieldSpace, MAX_HEAD_BYTES, RequestHead};
 use crate::model::{Failure, Listener};
 use crate::routing::{self, Lookup};
 
@@ -84,6 +84,7 @@ impl Client<'_> {
             worker.now()
         };
         self.request.begin(arrived, head.method, head.path);
+        self.request.is_replay = self.peer.is_replay;
         let out = self.to_function.buffer();
         let trusted = worker.settings.borrow().trusts(self.peer.address);
         let mut planning = Planning {
@@ -100,6 +101,9 @@ impl Client<'_> {
         };
         planning.prepare_for_watchers(self.peer.address);
         let mut plan = planning.decide(self.peer.listener);
+        if let Ok(call) = &plan {
+            planning.mark(call, self.peer, &input[..head.len]);
+        }
         let mut exchange = Exchange::new(&head);
         if self.peer.is_bridged {
             exchange.make_last();
@@ -113,6 +117,8 @@ impl Client<'_> {
             // The body's first bytes leave together with the head.
             match exchange.relay_request(self.wire.received(), out) {
                 Ok(taken) => {
+                    let body = &self.wire.received()[..taken];
+                    self.request.tap(Direction::Request, body, &exchange);
                     self.wire.consume(taken);
                     self.request.bytes_taken = head_len + taken;
                 }
@@ -210,6 +216,8 @@ impl<'a> Planning<'a> {
             return Err(Failure::BadPath.into());
         }
         let withheld = self.check_access(route)?;
+        let redirected = self.redirect(route)?;
+        let route = redirected.as_ref().unwrap_or(route);
         let mut call = Call::new(route.clone(), route.draw_target(worker));
         // A probe is no use of a lease, and never reaches an instance that is a lease's own.
         if !route.definition.probe {

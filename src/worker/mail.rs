@@ -107,6 +107,7 @@ fn obey(worker: &'static Worker, order: Order) {
         }
         Order::Observe(observer) => worker.watchers.add(observer),
         Order::Time(policy) => worker.watchers.server_timing.set(policy),
+        Order::Record(spool) => _ = worker.spool.set(spool),
         Order::Survey(instances, reply) => {
             let tables = worker.tables.borrow();
             let usage = |(name, id): &_| Some(tables.function(name)?.instance(*id)?.usage.get());

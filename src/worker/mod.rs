@@ -7,6 +7,7 @@
 mod accept;
 mod alarms;
 mod call;
+mod capture;
 mod conclude;
 mod connection;
 mod dial;
@@ -38,7 +39,7 @@ mod wire;
 pub use rehearsal::{Fate, Rehearsal};
 pub use start::{Io, StartError, Started, start};
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -46,7 +47,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::link::{self, Mailbox, Reporter, Tally, Workers};
+use crate::link::{self, Mailbox, Reporter, Spool, Tally, Workers};
 use crate::model::{Failure, Settings, Tick};
 use crate::sys::reactor;
 
@@ -73,6 +74,7 @@ struct Worker {
     refusals: RefCell<Tally<Failure>>,
     router_stats: series::RouterCounts,
     watchers: observe::Watchers,
+    spool: OnceCell<Spool>,
     /// The size of the whole requests that wait in memory.
     gathered_bytes: Cell<usize>,
 }
@@ -109,6 +111,7 @@ impl Worker {
             refusals: RefCell::default(),
             router_stats: series::RouterCounts::default(),
             watchers: observe::Watchers::default(),
+            spool: OnceCell::new(),
             gathered_bytes: Cell::new(0),
         }))
     }

@@ -65,12 +65,18 @@ impl Pump<'_> {
             let input = self.source.received();
             if !input.is_empty() && !exchange.is_done(direction) && !self.outgoing.is_piping() {
                 let out = self.outgoing.buffer();
+                let start = out.len();
                 let taken = match direction {
                     Direction::Request => exchange.relay_request(input, out),
                     Direction::Reply => exchange.relay_reply(input, out, |head, out| {
                         request.write_reply_fields(worker, head, out);
                     }),
                 };
+                let passed = match direction {
+                    Direction::Request => &input[..taken.unwrap_or(0)],
+                    Direction::Reply => &out[start..],
+                };
+                request.tap(direction, passed, exchange);
                 self.source.consume(taken.map_err(Broken::Source)?);
             }
             if exchange.is_done(direction) {
@@ -78,7 +84,10 @@ impl Pump<'_> {
             }
             // Splicing before the flush lets a head leave in one packet with the body behind it.
             let was_piping = self.outgoing.is_piping();
-            let spliced = self.poll_splice(cx, worker, exchange);
+            let spliced = match request.is_tapped(direction) {
+                true => None,
+                false => self.poll_splice(cx, worker, exchange),
+            };
             if let Some(Poll::Ready(result)) = spliced {
                 result?;
                 if exchange.is_done(direction) {

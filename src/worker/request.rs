@@ -1,16 +1,18 @@
 //! What is kept of a request once its head is gone, and the replies that the gateway words for it.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
 use super::call::Call;
+use super::capture::Capture;
 use super::router::RouterRequest;
 use super::{Phase, Worker};
 use crate::cors::Grant;
 use crate::fission::errors::Circumstances;
-use crate::http1::{Answer, Exchange, ReplyHead, put_field};
+use crate::http1::{Answer, Direction, Exchange, ReplyHead, put_field};
 use crate::lease::token;
 use crate::link::Waits;
 use crate::model::{Failure, Refusal, Tick};
@@ -44,6 +46,9 @@ pub struct Request {
     pub lease_origin: Vec<u8>,
     /// Only for a request that is served in Fission's dialect.
     pub router: Option<RouterRequest>,
+    /// Only for a request that is being recorded.
+    pub capture: Option<Box<RefCell<Capture>>>,
+    pub is_replay: bool,
 }
 
 /// The wall clock, read twice a second at most.
@@ -99,6 +104,7 @@ impl Request {
         self.spoken_for = None;
         self.cors.clear();
         self.router = None;
+        self.capture = None;
         self.explanation.clear();
         self.lease_origin.clear();
         self.describe(method, path.as_bytes());
@@ -172,6 +178,7 @@ impl Request {
         if worker.phase.get() != Phase::Serving {
             exchange.make_last();
         }
+        let start = out.len();
         exchange.answer(answer, out, |head, out| {
             self.write_reply_fields(worker, head, out);
             if !self.lease_origin.is_empty() {
@@ -179,6 +186,7 @@ impl Request {
                 put_field(out, "Vary", b"Origin");
             }
         });
+        self.tap(Direction::Reply, &out[start..], exchange);
     }
 
     pub fn word_failure(&self, failure: Failure, call: Option<&Call>) -> Answer {

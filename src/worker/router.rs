@@ -163,7 +163,8 @@ impl Planning<'_> {
         if Preflight::of(head).is_some() {
             return Err(errors::cross_origin().into());
         }
-        if !router.internal_keys.is_empty() {
+        // A signature is good for a minute only, and a replay has come through the admin listener.
+        if !router.internal_keys.is_empty() && !self.request.is_replay {
             self.check_signature(&router.internal_keys)?;
         }
         self.identify();
@@ -290,6 +291,8 @@ impl Planning<'_> {
         settings: &Router,
     ) -> Plan {
         let Self { worker, head, .. } = *self;
+        let redirected = self.redirect(route)?;
+        let route = redirected.as_ref().unwrap_or(route);
         let definition = &route.definition;
         let trigger = definition.trigger.as_deref().ok_or(Failure::NoRoute)?;
         let target = match trigger

@@ -146,7 +146,8 @@ impl Tables {
         }
     }
 
-    fn put_route(&mut self, definition: &Arc<Route>) {
+    /// `None` if one of them is missing.
+    pub fn look_up_targets(&self, definition: &Arc<Route>) -> Option<Rc<LiveRoute>> {
         let look_up = |target: &Target| {
             let function = self.function(&target.function)?.clone();
             Some(LiveTarget {
@@ -154,7 +155,19 @@ impl Tables {
                 prepared: OnceCell::new(),
             })
         };
-        let Some(targets) = definition.targets.iter().map(look_up).collect() else {
+        Some(Rc::new(LiveRoute {
+            definition: definition.clone(),
+            targets: definition
+                .targets
+                .iter()
+                .map(look_up)
+                .collect::<Option<_>>()?,
+            guard: OnceCell::new(),
+        }))
+    }
+
+    fn put_route(&mut self, definition: &Arc<Route>) {
+        let Some(route) = self.look_up_targets(definition) else {
             debug_assert!(false, "route {} came before its functions", definition.key);
             return;
         };
@@ -163,11 +176,6 @@ impl Tables {
             Some(Listener::Public) => &mut self.triggers,
             Some(Listener::Internal) => &mut self.internal,
         };
-        let route = Rc::new(LiveRoute {
-            definition: definition.clone(),
-            targets,
-            guard: OnceCell::new(),
-        });
         table.insert(definition.key.clone(), &definition.pattern, route);
     }
 }

@@ -26,6 +26,7 @@ mod interim;
 mod jobs;
 mod leases;
 mod processes;
+mod records;
 mod recovery;
 mod reload;
 mod routes;

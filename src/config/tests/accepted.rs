@@ -95,6 +95,7 @@ headTimeout: 2s
         stop: Some(words(["docker", "stop", "a"])),
     };
     let expected = Function {
+        record: None,
         name: "a".into(),
         provider: Provider::Process(Box::new(Process {
             launch,

@@ -13,6 +13,7 @@ use super::{AdminToken, Problem};
 use crate::control::client;
 use crate::control::leases::LeasePage;
 use crate::model::LeaseId;
+use crate::record::{Amendments, Outcome, Record};
 
 const MAX_REPLY_BYTES: usize = 256 * 1024 * 1024;
 
@@ -65,7 +66,29 @@ impl AdminClient {
             .map(drop)
     }
 
+    pub fn record(&self, name: &str) -> Result<Record, AdminError> {
+        self.get(&record_path(name), &[])
+    }
+
+    pub fn clear_records(&self) -> Result<serde_json::Value, AdminError> {
+        self.call(Method::DELETE, "/api/records")
+    }
+
+    pub fn replay(&self, name: &str, amendments: &Amendments) -> Result<Outcome, AdminError> {
+        let body = serde_json::json!(amendments).to_string();
+        self.call_with(Method::POST, &format!("{}/replay", record_path(name)), body)
+    }
+
     fn call(&self, method: Method, path: &str) -> Result<serde_json::Value, AdminError> {
+        self.call_with(method, path, String::new())
+    }
+
+    fn call_with<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: String,
+    ) -> Result<T, AdminError> {
         let unreachable = |error| AdminError::Unreachable(self.address, error);
         let bad_reply = |why: String| AdminError::BadReply(self.address, why);
         let mut request = Request::builder().method(method).uri(path);
@@ -80,7 +103,7 @@ impl AdminClient {
         let stream = runtime
             .block_on(TcpStream::connect(self.address))
             .map_err(unreachable)?;
-        let exchange = client::send(stream, request, async |reply| {
+        let exchange = client::send_with(stream, request, body, async |reply| {
             let status = reply.status();
             let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES)
                 .collect()
@@ -97,6 +120,13 @@ impl AdminClient {
         let Problem { error, output, .. } = serde_json::from_slice(&body).map_err(not_ours)?;
         Err(AdminError::Refused { error, output })
     }
+}
+
+fn record_path(name: &str) -> String {
+    format!(
+        "/api/records/{}",
+        utf8_percent_encode(name, NON_ALPHANUMERIC)
+    )
 }
 
 /// Sets an instance's output off from ours, and keeps it from steering the terminal.

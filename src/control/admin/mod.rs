@@ -7,6 +7,7 @@ mod listings;
 mod logs;
 mod metrics;
 pub mod page;
+mod records;
 mod status_page;
 mod window;
 
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderValue};
-use http::{Method, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use percent_encoding::percent_decode_str;
@@ -34,6 +35,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 use super::failures::RecentFailures;
 use super::gateway::Stage;
 use super::off_thread;
+use super::records::Records;
 use super::view::{Query, Refusal};
 use crate::link::{Order, WorkerStats, Workers};
 use crate::model::LeaseId;
@@ -43,6 +45,7 @@ use guard::{Access, Denial};
 pub use listings::About;
 pub use logs::{LogLine, LogPage};
 use metrics::Scrape;
+use records::RecordPath;
 use status_page::Asset;
 use window::Parameters;
 
@@ -80,6 +83,7 @@ enum Endpoint {
     Restart(String),
     Leases,
     Lease(LeaseId),
+    Records(RecordPath),
 }
 
 /// What one listener offers.
@@ -107,6 +111,7 @@ pub struct Admin {
     pub failures: Rc<RefCell<RecentFailures>>,
     /// Where instances write their output.
     pub logs: Option<PathBuf>,
+    pub records: Records,
     pub about: About,
 }
 
@@ -185,15 +190,13 @@ impl Admin {
         }
         let endpoint =
             endpoint.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "no such path"))?;
-        let (allowed, allow) = match endpoint {
-            Endpoint::Lease(_) => (request.method() == Method::DELETE, "DELETE"),
-            Endpoint::Restart(_) => (request.method() == Method::POST, "POST"),
-            _ => (
-                matches!(*request.method(), Method::GET | Method::HEAD),
-                "GET, HEAD",
-            ),
+        let allow = match &endpoint {
+            Endpoint::Lease(_) => "DELETE",
+            Endpoint::Restart(_) => "POST",
+            Endpoint::Records(path) => path.methods(),
+            _ => "GET, HEAD",
         };
-        if !allowed {
+        if !allow.split(", ").any(|method| method == request.method()) {
             let mut reply =
                 Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allow}")).into_reply();
             reply
@@ -218,6 +221,7 @@ impl Admin {
             Endpoint::Functions => self.functions(query).await,
             Endpoint::Routes => self.routes(query).await,
             Endpoint::Leases => self.leases(query.0).await,
+            Endpoint::Records(path) => self.records(path, request).await,
             Endpoint::Lease(id) => self.end_lease(id).await,
             Endpoint::Restart(function) => self.restart(&function).await,
         }
@@ -306,6 +310,7 @@ impl Endpoint {
             "/metrics" => Self::Metrics,
             "/api/functions" => Self::Functions,
             "/api/routes" => Self::Routes,
+            _ if let Some(path) = RecordPath::at(path) => Self::Records(path),
             "/api/leases" => Self::Leases,
             _ if let Some(id) = path.strip_prefix("/api/leases/") => {
                 Self::Lease(LeaseId::parse(id.as_bytes())?)

@@ -73,6 +73,7 @@ impl Subject {
                 Self::Objects(Kind::Function) => "functions",
                 Self::Objects(Kind::Alias) => "functionaliases",
                 Self::Objects(Kind::Version) => "functionversions",
+                Self::Objects(Kind::Recorder) => "recorders",
                 Self::Tenants => "fissiontenants",
             },
         }
@@ -107,7 +108,13 @@ impl Mirror {
             _ => (vec![None], vec![Feed::new(Subject::Tenants, None)]),
         };
         for place in places {
-            let kinds = [Kind::Function, Kind::Trigger, Kind::Version, Kind::Alias];
+            let kinds = [
+                Kind::Function,
+                Kind::Trigger,
+                Kind::Version,
+                Kind::Alias,
+                Kind::Recorder,
+            ];
             feeds.extend(kinds.map(|kind| Feed::new(Subject::Objects(kind), place.clone())));
         }
         Self {
@@ -139,10 +146,13 @@ impl Mirror {
     }
 
     /// A Fission 1.27 cluster has neither the kinds of versions and aliases nor rights to them.
+    /// Few have Recorders.
     pub fn means_none(&self, feed: usize, error: &ApiError) -> bool {
         let subject = self.feeds[feed].subject;
-        matches!(subject, Subject::Objects(Kind::Alias | Kind::Version))
-            && matches!(error.status(), Some(403 | 404))
+        matches!(
+            subject,
+            Subject::Objects(Kind::Alias | Kind::Version | Kind::Recorder)
+        ) && matches!(error.status(), Some(403 | 404))
     }
 
     pub fn hear(&mut self, number: usize, seen: Seen) {
@@ -214,6 +224,9 @@ impl Mirror {
                 Subject::Objects(kind) => self.lowering.put(kind, &object, json)?,
                 Subject::Tenants => self.put_tenant(&object)?,
             }
+if let Err(flaw) = object.metadata.annotations.recording() {
+warn!(kind = subject.resource().plural, name = %object.key(), cause = %flaw, "not recorded");
+}
             Ok(object.key())
         });
         outcome

@@ -1,34 +1,24 @@
 //! The store of a single gateway: a redb file in the state folder, made with the first lease.
 
-use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
-use std::panic::catch_unwind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use redb::backends::FileBackend;
-use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition};
+use redb::{Database, ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition};
 
 use super::store::{Batch, Pending, Store, StoreError};
-use super::untouched::Untouched;
 use crate::control::off_thread;
+use crate::control::store_file::{Cause, StoreFile};
 use crate::lease::{Record, Write};
 use crate::model::LeaseId;
 
 const FORMAT_VERSION: u64 = 1;
-const VERSION_KEY: &str = "version";
-const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 const LEASES: TableDefinition<u64, &[u8]> = TableDefinition::new("leases");
-/// Records are read only at the start, so this need hold little more than the tree's branches.
-const CACHE_BYTES: usize = 8 << 20;
 /// A create waits behind one batch of expiries at most this large, which takes a few milliseconds.
 const BATCH_LIMIT: usize = 4096;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
 #[derive(Clone)]
 pub struct Embedded {
-    path: PathBuf,
+    file: StoreFile,
     /// `None` until it is needed, and after a failure, from which redb recovers only by reopening.
     database: Arc<Mutex<Option<Database>>>,
 }
@@ -38,23 +28,23 @@ impl Embedded {
     pub async fn open(path: PathBuf) -> Result<(Self, Vec<(LeaseId, Record)>), StoreError> {
         off_thread(move || {
             let store = Self {
-                path,
+                file: StoreFile {
+                    path,
+                    version: FORMAT_VERSION,
+                },
                 database: Arc::default(),
             };
-            if !fs::exists(&store.path).map_err(|cause| store.error(cause.into()))? {
-                return Ok((store, Vec::new()));
-            }
-            let read = catch_unwind(|| read_all(&store.path));
-            let read = read.unwrap_or_else(|_| Err("it is damaged".into()));
-            let records = read.map_err(|cause| {
+            let records = store.file.inspect(read_all).map_err(|cause| {
                 StoreError(format!(
                     "{}. It is left untouched: start the fngate that wrote it, restore it from a \
                      backup, or move it away to start with no leases",
                     store.error(cause)
                 ))
             })?;
-            store.using(|_| Ok(()))?;
-            Ok((store, records))
+            if records.is_some() {
+                store.using(|_| Ok(()))?;
+            }
+            Ok((store, records.unwrap_or_default()))
         })
         .await
     }
@@ -62,7 +52,7 @@ impl Embedded {
     fn using(&self, work: impl FnOnce(&Database) -> Result<(), Cause>) -> Result<(), StoreError> {
         let mut kept = self.database.lock().unwrap_or_else(PoisonError::into_inner);
         let attempt = || {
-            let database = kept.take().map_or_else(|| open_or_create(&self.path), Ok)?;
+            let database = kept.take().map_or_else(|| open_or_create(&self.file), Ok)?;
             work(&database)?;
             *kept = Some(database);
             Ok(())
@@ -73,7 +63,7 @@ impl Embedded {
     fn error(&self, cause: Cause) -> StoreError {
         StoreError(format!(
             "cannot use the lease store {}: {cause}",
-            self.path.display()
+            self.file.path.display()
         ))
     }
 }
@@ -104,27 +94,7 @@ impl Store for Embedded {
     }
 }
 
-fn builder() -> redb::Builder {
-    let mut builder = Database::builder();
-    builder.set_cache_size(CACHE_BYTES);
-    builder
-}
-
-fn read_all(path: &Path) -> Result<Vec<(LeaseId, Record)>, Cause> {
-    let damaged = |cause: &dyn std::fmt::Display| format!("it is damaged ({cause})");
-    let database = builder()
-        .set_check_integrity_on_open(true)
-        .create_with_backend(Untouched::new(File::open(path)?)?)
-        .map_err(|cause| damaged(&cause))?;
-    let snapshot = database.begin_read()?;
-    let meta = snapshot.open_table(META).map_err(|cause| damaged(&cause))?;
-    match meta.get(VERSION_KEY)?.map(|version| version.value()) {
-        Some(FORMAT_VERSION) => {}
-        Some(other) => Err(format!(
-            "it has format {other}, and this fngate reads format {FORMAT_VERSION}"
-        ))?,
-        None => Err(damaged(&"it names no format"))?,
-    }
+fn read_all(snapshot: &ReadTransaction) -> Result<Vec<(LeaseId, Record)>, Cause> {
     let leases = snapshot.open_table(LEASES)?;
     let mut records = Vec::with_capacity(leases.len()? as usize);
     for entry in leases.iter()? {
@@ -136,28 +106,8 @@ fn read_all(path: &Path) -> Result<Vec<(LeaseId, Record)>, Cause> {
     Ok(records)
 }
 
-fn open_or_create(path: &Path) -> Result<Database, Cause> {
-    if fs::exists(path)? {
-        return Ok(builder().open(path)?);
-    }
-    // Made under another name, so that a crash cannot leave half a store, which would be refused.
-    let draft = path.with_extension("new");
-    let mut options = File::options();
-    options.read(true).write(true).create(true).truncate(true);
-    let file = options
-        .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW)
-        .open(&draft)?;
-    let database = builder().create_with_backend(FileBackend::new(file))?;
-    let transaction = database.begin_write()?;
-    transaction
-        .open_table(META)?
-        .insert(VERSION_KEY, FORMAT_VERSION)?;
-    transaction.open_table(LEASES)?;
-    transaction.commit()?;
-    fs::rename(&draft, path)?;
-    File::open(path.parent().unwrap_or(path))?.sync_all()?;
-    Ok(database)
+fn open_or_create(file: &StoreFile) -> Result<Database, Cause> {
+    file.open_or_create(|new| Ok(new.open_table(LEASES).map(drop)?))
 }
 
 fn write(database: &Database, batch: &[Write<LeaseId, Record>]) -> Result<(), Cause> {
@@ -180,9 +130,12 @@ fn write(database: &Database, batch: &[Write<LeaseId, Record>]) -> Result<(), Ca
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::path::Path;
     use std::time::Duration;
 
     use super::*;
+    use crate::control::store_file::{META, VERSION_KEY};
     use crate::lease::Terms;
     use crate::model::{Digest, Renewal};
 
@@ -245,7 +198,11 @@ mod tests {
     async fn a_newer_store_is_refused_and_left_untouched_even_after_a_crash() {
         let folder = tempfile::tempdir().unwrap();
         let (path, crashed) = (folder.path().join("store"), folder.path().join("crashed"));
-        let database = open_or_create(&path).unwrap();
+        let database = open_or_create(&StoreFile {
+            path: path.clone(),
+            version: FORMAT_VERSION,
+        })
+        .unwrap();
         let transaction = database.begin_write().unwrap();
         transaction
             .open_table(META)

@@ -9,7 +9,6 @@ mod cleanup;
 mod embedded;
 mod seats;
 mod store;
-mod untouched;
 mod view;
 
 use std::collections::HashSet;

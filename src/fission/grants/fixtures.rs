@@ -47,6 +47,7 @@ pub fn function(name: &str, shape: Shape) -> Arc<Function> {
         },
     });
     Arc::new(Function {
+        record: None,
         name: name.into(),
         provider: Provider::Executor(Executed {
             kind: shape.kind,

@@ -210,6 +210,7 @@ impl Functions {
             queue: 0,
             timeout,
             upstream_idle: calls.upstream_idle,
+            record: None,
         })
     }
 

@@ -6,6 +6,7 @@
 mod checks;
 mod functions;
 mod plan;
+mod recordings;
 mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,12 +16,15 @@ use serde_json::value::RawValue;
 
 use super::conditions::Standing;
 use super::exposure::Exposure;
-use super::objects::{Flaw, Key, Kind, Object};
+use super::objects::{Flaw, Key, Kind, Object, RecorderSpec};
 use super::settings::CallSettings;
-use crate::model::{Function, FunctionName, Listener, Rewrite, Route, RouteKey, Trigger};
+use crate::model::{
+    Function, FunctionName, Listener, Rewrite, Route, RouteKey, RouteRecording, Trigger,
+};
 use crate::routing;
 use functions::{Alias, Functions, Live, Version, function_name};
 use plan::{Pin, Reference, Split};
+use recordings::{Recordings, Subject};
 use triggers::Triggers;
 
 pub struct Lowering {
@@ -29,6 +33,7 @@ pub struct Lowering {
     members: BTreeSet<String>,
     functions: Functions,
     triggers: Triggers,
+    recordings: Recordings,
     /// For each function's name, the versions, aliases and triggers that mention it.
     dependents: BTreeSet<(Key, Kind, Key)>,
     stale_triggers: BTreeSet<Key>,
@@ -78,6 +83,7 @@ impl Lowering {
             members,
             functions: Functions::default(),
             triggers: Triggers::default(),
+            recordings: Recordings::default(),
             dependents: BTreeSet::new(),
             stale_triggers: BTreeSet::new(),
             stale_addresses: BTreeSet::new(),
@@ -91,6 +97,7 @@ impl Lowering {
     /// and gets a verdict.
     pub fn put(&mut self, kind: Kind, object: &Object, json: &RawValue) -> Result<(), Flaw> {
         let key = object.key();
+        self.annotate((kind, key.clone()), Some(object));
         let outcome = match kind {
             Kind::Function => Live::read(object, json, self.calls).map(|live| {
                 if (self.functions.live.get(&key)).is_some_and(|known| known.is_same(&live)) {
@@ -109,6 +116,9 @@ impl Lowering {
                 self.link(&alias.function, kind, &key);
                 self.functions.aliases.insert(key.clone(), alias);
             }),
+            Kind::Recorder => object
+                .spec()
+                .map(|spec| self.set_recorder(&key, Some(spec))),
             Kind::Trigger => {
                 self.put_trigger(&key, object);
                 Ok(())
@@ -118,7 +128,9 @@ impl Lowering {
     }
 
     pub fn remove(&mut self, kind: Kind, key: &Key) {
+        self.annotate((kind, key.clone()), None);
         let functions = match kind {
+            Kind::Recorder => return self.set_recorder(key, None),
             Kind::Function => {
                 self.functions.live.remove(key);
                 return self.mark_function(key);
@@ -142,6 +154,7 @@ impl Lowering {
             Kind::Version => keys_within(&self.functions.versions, namespace),
             Kind::Alias => keys_within(&self.functions.aliases, namespace),
             Kind::Trigger => keys_within(&self.triggers.entries, namespace),
+            Kind::Recorder => keys_within(&self.recordings.recorders, namespace),
         }
     }
 
@@ -169,7 +182,13 @@ impl Lowering {
         for key in std::mem::take(&mut self.stale_triggers) {
             let functions = self.members.contains(key.namespace());
             let functions = functions.then_some(&self.functions);
+            let first_route = changes.routes.len();
             (self.triggers).lower(&key, functions, &mut changes, &mut self.applies);
+            if let Some(wish) = self.recordings.wish(Kind::Trigger, &key) {
+                for route in &mut changes.routes[first_route..] {
+                    route.record = RouteRecording::stated(wish.clone());
+                }
+            }
         }
         self.triggers.judge(&mut changes);
         self.applies.internal_rebuilds += u64::from(after_addresses > at_first);
@@ -196,6 +215,27 @@ impl Lowering {
         self.stale_triggers.insert(key.clone());
     }
 
+    fn annotate(&mut self, subject: Subject, object: Option<&Object>) {
+        if matches!(subject.0, Kind::Function | Kind::Trigger)
+            && self.recordings.annotate(subject.clone(), object)
+        {
+            self.mark_subject(subject);
+        }
+    }
+
+    fn set_recorder(&mut self, key: &Key, spec: Option<RecorderSpec>) {
+        for subject in self.recordings.set_recorder(key, spec) {
+            self.mark_subject(subject);
+        }
+    }
+
+    fn mark_subject(&mut self, (kind, key): Subject) {
+        match kind {
+            Kind::Trigger => _ = self.stale_triggers.insert(key),
+            _ => self.mark_function(&key),
+        }
+    }
+
     fn link(&mut self, function: &Key, kind: Kind, key: &Key) {
         (self.dependents).insert((function.clone(), kind, key.clone()));
         self.mark_dependent(function, kind, key);
@@ -215,7 +255,7 @@ impl Lowering {
         let next = match kind {
             Kind::Version => Kind::Alias,
             Kind::Alias => Kind::Trigger,
-            Kind::Function | Kind::Trigger => return,
+            Kind::Function | Kind::Trigger | Kind::Recorder => return,
         };
         self.mark(function, Some(key.clone()));
         self.mark_from(function, next);
@@ -243,7 +283,10 @@ impl Lowering {
         let is_member = self.members.contains(function.namespace());
         let lowered = self.functions.lower(function, suffix.as_ref(), self.calls);
         match lowered.filter(|_| is_member) {
-            Some(lowered) => changes.functions.push(lowered),
+            Some(lowered) => changes.functions.push(Function {
+                record: self.recordings.wish(Kind::Function, function).flatten(),
+                ..lowered
+            }),
             None => (changes.removed_functions).push(function_name(function, suffix.as_ref())),
         }
         let resolve = |pin| (self.functions).resolve(&Reference::Function(function.clone(), pin));
@@ -280,6 +323,7 @@ impl Lowering {
             probe: false,
             auth: None,
             cors: None,
+            record: Default::default(),
             trigger: Some(Box::new(Trigger {
                 listener: Listener::Internal,
                 label: self.no_label.clone(),

@@ -82,6 +82,7 @@ impl Plan {
             probe: false,
             auth: None,
             cors: self.cors.clone(),
+            record: Default::default(),
             trigger: Some(Box::new(Trigger {
                 listener: Listener::Public,
                 label: self.label.clone(),

@@ -232,6 +232,10 @@ fn any_object(kind: Kind, name: &str, choice: usize) -> Value {
         Kind::Function => object(name, json!({"functionTimeout": choice % 3})),
         Kind::Version => object(name, json!({"functionName": function, "snapshot": {}})),
         Kind::Alias => object(name, json!({"functionName": function, "version": other})),
+        Kind::Recorder => object(
+            name,
+            json!({"function": function, "triggers": [other], "enabled": choice < 100}),
+        ),
         Kind::Trigger => {
             let reference = match pick(&["name", "alias", "version", "weights"], 4) {
                 "name" => json!({"name": function}),
@@ -251,11 +255,11 @@ proptest! {
 
     #[test]
     fn any_history_ends_as_a_fresh_load_would(
-        steps in prop::collection::vec((0..4_usize, 0..4_usize, 0..128_usize, 0..12), 1..80),
+        steps in prop::collection::vec((0..5_usize, 0..4_usize, 0..128_usize, 0..12), 1..80),
     ) {
         let (mut served, mut stored) = (Served::new(), BTreeMap::new());
         for (kind, name, choice, action) in steps {
-            let kind = [Kind::Function, Kind::Version, Kind::Alias, Kind::Trigger][kind];
+            let kind = [Kind::Function, Kind::Version, Kind::Alias, Kind::Trigger, Kind::Recorder][kind];
             let name = ["default/a", "default/b", "team/a", "team/b"][name];
             match action {
                 0 | 1 => {

@@ -1,6 +1,7 @@
 //! Fission's objects, as far as a router reads them. Unknown fields are ignored.
 
 mod function;
+mod recorder;
 mod trigger;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use function::*;
+pub use recorder::*;
 pub use trigger::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +22,7 @@ pub enum Kind {
     Version,
     Alias,
     Trigger,
+    Recorder,
 }
 
 impl fmt::Display for Kind {
@@ -29,6 +32,7 @@ impl fmt::Display for Kind {
             Self::Version => "FunctionVersion",
             Self::Alias => "FunctionAlias",
             Self::Trigger => "HTTPTrigger",
+            Self::Recorder => "Recorder",
         })
     }
 }
@@ -87,6 +91,14 @@ pub struct Metadata {
 pub struct Annotations {
     #[serde(rename = "fission.io/concurrency-enforcement")]
     pub concurrency_enforcement: String,
+    #[serde(rename = "fission.io/record")]
+    pub record: String,
+    #[serde(rename = "fission.io/record-max-body")]
+    pub record_max_body: String,
+    #[serde(rename = "fission.io/record-redact")]
+    pub record_redact: String,
+    #[serde(rename = "fission.io/record-keep")]
+    pub record_keep: String,
 }
 
 /// What is wrong with an object, and in which field.

@@ -16,7 +16,7 @@ use super::conditions::{Reason, Verdict};
 use super::lowering::Lowering;
 use super::objects::{Flaw, Key, Kind, Object, TriggerSpec};
 use super::settings::CallSettings;
-use crate::model::{Function, Route};
+use crate::model::{Function, Route, RouteRecording};
 use documents::Document;
 
 /// Kinds of a spec folder that a router has no use for.
@@ -110,6 +110,21 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
 
     let local_one = |name: &str| local.get(name.split_once('/')?.1);
     lowered.routes = changes.routes;
+    // A function of fngate.yaml takes the Function's place, so the routes carry its wish.
+    let recorded = changes
+        .functions
+        .iter()
+        .filter_map(|it| Some((&it.name, it.record.as_ref()?)));
+    let recorded: BTreeMap<_, _> = recorded.collect();
+    for route in &mut lowered.routes {
+        let wish = route
+            .targets
+            .iter()
+            .find_map(|it| recorded.get(&it.function));
+        if let (RouteRecording::AsFunction, Some(&recording)) = (&route.record, wish) {
+            route.record = RouteRecording::Always(recording.clone());
+        }
+    }
     for target in lowered.routes.iter_mut().flat_map(|it| &mut it.targets) {
         if let Some(function) = local_one(&target.function) {
             target.function = function.name.clone();
@@ -148,7 +163,7 @@ fn identify(
     let object = &document.object;
     let written = object["kind"].as_str().unwrap_or_default();
     let is = |name: &str| name.eq_ignore_ascii_case(written);
-    let routed = [Kind::Trigger, Kind::Function];
+    let routed = [Kind::Trigger, Kind::Function, Kind::Recorder];
     let Some(kind) = routed.into_iter().find(|kind| is(&kind.to_string())) else {
         if !IDLE_KINDS.into_iter().any(is) {
             let message = format!("a document of the kind {written:?} is ignored");
@@ -171,6 +186,7 @@ fn put(lowering: &mut Lowering, kind: Kind, value: &Value) -> Result<Vec<String>
     let json = to_raw_value(value).map_err(|error| Flaw::new("", error.to_string()))?;
     let object = Object::read(&json)?;
     lowering.put(kind, &object, &json)?;
+    object.metadata.annotations.recording()?;
     let spec = object.spec::<TriggerSpec>().ok();
     let reference = spec
         .filter(|_| kind == Kind::Trigger)

@@ -5,6 +5,7 @@ use crate::model::{Provider, TimeLimit};
 
 fn lower_text(text: &str) -> Lowered {
     let local = Function {
+        record: None,
         name: "f".into(),
         provider: Provider::Fixed(Vec::new()),
         concurrency: None,

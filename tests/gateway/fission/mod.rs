@@ -4,6 +4,7 @@
 mod doors;
 mod outages;
 mod process;
+mod records;
 mod requests;
 mod specs;
 mod triggers;
