@@ -54,6 +54,22 @@ fn a_standby_forwards_and_takes_over_from_an_owner_that_hangs() {
 }
 
 #[test]
+fn a_successor_takes_over_the_listener_and_the_leases() {
+    let platform = Platform::new();
+    let manager = platform.manager(json!({}));
+    manager.create("a");
+    manager.process.signal(Signal::USR2);
+    wait_until("the successor own the leases", || {
+        assert!(manager.has("a"));
+        manager.log().matches("now the owner").count() == 2
+    });
+    manager.process.wait_until_dead();
+    assert!(manager.has("a"));
+    let successor = manager.sandbox.read_lines("state/lock");
+    Process(successor.trim().parse().unwrap()).signal(Signal::TERM);
+}
+
+#[test]
 fn an_owner_that_was_replaced_unseen_drops_what_it_remembers() {
     let platform = Platform::new();
     let link = platform.store.members[0].new_relay();
