@@ -6,7 +6,7 @@ use std::{
     io::{Read, Write},
     net::{SocketAddr, TcpStream},
     os::fd::OwnedFd,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread::sleep,
     time::{Duration, Instant},
@@ -34,6 +34,8 @@ pub enum Kind {
     FngateUnix,
     /// fngate on epoll
     FngateEpoll,
+    /// fngate on io_uring, with the plain config whatever the row
+    FngateBase,
     /// fngate on io_uring, as `fission-bundle`
     FngateFission,
     /// fngate with 1,000 leases
@@ -64,6 +66,7 @@ impl Kind {
                 | Self::FngateFew
                 | Self::FngatePair
                 | Self::FngateLeased
+| Self::FngateBase
         )
     }
 }
@@ -176,7 +179,21 @@ impl Contender {
         let listen = site.listen.to_string();
         let mut command = Command::new(&self.program);
         match self.kind {
-            Kind::Fngate | Kind::FngateUnix | Kind::FngateEpoll => {
+            Kind::Fngate
+            | Kind::FngateUnix
+            | Kind::FngateEpoll
+            | Kind::FngateBase
+            | Kind::FngatePair => {
+                let configs = if self.kind == Kind::FngateBase {
+                    Configs::default()
+                } else {
+                    configs
+                };
+                let workers = if self.kind == Kind::FngatePair {
+                    "2"
+                } else {
+                    "1"
+                };
                 let io = if self.kind == Kind::FngateEpoll {
                     "epoll"
                 } else {
@@ -186,7 +203,7 @@ impl Contender {
                     .arg("serve")
                     .arg(write("fngate.yaml", configs.fngate)?);
                 command.args(["--listen", &listen, "--admin", &admin.to_string()]);
-                command.args(["--workers", "1", "--io", io]);
+                command.args(["--workers", workers, "--io", io]);
                 command.envs((configs.variables)());
                 command.arg("--state").arg(site.folder.join("state"))
             }
@@ -239,6 +256,21 @@ impl Running {
             ensure!(reply.starts_with("HTTP/1.0 200"), "{path}: {reply}");
         }
         Ok(reply)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// fngate's command line, aimed at this gateway and its config.
+    pub fn client(&self, contender: &Contender) -> Command {
+        let mut command = Command::new(&contender.program);
+        command.current_dir(self.folder());
+        command.envs(
+            self.admin
+                .map(|address| ("FNGATE_ADMIN", address.to_string())),
+        );
+        command
     }
 
     pub fn cpu_time(&self) -> Result<Duration> {

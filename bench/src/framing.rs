@@ -42,11 +42,16 @@ pub struct Framer {
     message: Message,
     /// The start of a head or line whose end has not arrived.
     partial: Vec<u8>,
+    /// After an upgrade, every message is this many bytes.
+    pub tunnel: Option<usize>,
 }
 
 impl Framer {
     /// Returns the message that `input` completes, if any.
     pub fn feed(&mut self, mut input: &[u8]) -> Result<Option<Message>> {
+        if let (Part::Head, Some(left)) = (self.part, self.tunnel) {
+            self.part = Part::Body { left };
+        }
         while !input.is_empty() {
             let used = match self.part {
                 Part::Body { left } | Part::Chunk { left } => self.pass(left.min(input.len())),

@@ -6,6 +6,7 @@
 pub mod chart;
 pub mod configs;
 pub mod contender;
+pub mod features;
 pub mod fission;
 pub mod framing;
 pub mod goal;
@@ -13,6 +14,7 @@ pub mod leases;
 pub mod load;
 pub mod net;
 pub mod observing;
+pub mod operations;
 pub mod relay;
 pub mod report;
 pub mod rows;

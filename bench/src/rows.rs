@@ -174,6 +174,8 @@ pub fn all() -> Vec<Row> {
             goals: vec![(Fngate, AtMost(0.5))],
         },
     ];
+    rows.extend(crate::features::rows());
+    rows.extend(crate::operations::rows());
     rows.extend(crate::observing::rows());
     rows.extend(crate::fission::rows());
     rows.extend(crate::leases::rows());

@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod tests;
+pub mod tls;
 pub mod traffic;
 
 use std::{
@@ -14,8 +15,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 
-use self::traffic::Traffic;
+use self::traffic::{Traffic, Transport, UPGRADE, UPGRADED};
 use crate::{
     framing::{Framer, Message},
     net::{Address, PATIENCE},
@@ -48,6 +50,7 @@ enum Role {
 struct Connection {
     role: Role,
     framer: Framer,
+    tls: Option<Box<tls::Session>>,
 }
 
 /// A piece of a reply that waits for its time.
@@ -150,15 +153,44 @@ impl Load {
         };
         self.ring[client].role = Role::WaitingClient { since };
         self.in_flight += 1;
+        if self.awaited_tunnel(client).is_some() {
+            return self.send(client, UPGRADE.into());
+        }
+        self.ask(client)
+    }
+
+    fn ask(&mut self, client: SocketId) -> Result<()> {
         let request = self.traffic.requests[self.next_request].clone();
         self.next_request = (self.next_request + 1) % self.traffic.requests.len();
-        Ok(self.ring.send(client, request)?)
+        self.send(client, request)
+    }
+
+    fn send(&mut self, socket: SocketId, mut bytes: Bytes) -> Result<()> {
+        if let Some(tls) = &mut self.ring[socket].tls {
+            bytes = tls.encrypt(&bytes)?;
+        }
+        if !bytes.is_empty() {
+            self.ring.send(socket, bytes)?;
+        }
+        Ok(())
+    }
+
+    /// The size of its messages, if the connection has yet to be upgraded.
+    fn awaited_tunnel(&self, socket: SocketId) -> Option<usize> {
+        let Transport::Tunnel(length) = self.traffic.transport else {
+            return None;
+        };
+        self.ring[socket].framer.tunnel.is_none().then_some(length)
     }
 
     fn add(&mut self, fd: OwnedFd, role: Role) -> Result<SocketId> {
         let connection = Connection {
             role,
             framer: Framer::default(),
+            tls: match (role, self.traffic.transport) {
+                (Role::IdleClient, Transport::Tls) => Some(tls::Session::new()?.into()),
+                _ => None,
+            },
         };
         Ok(self.ring.add(fd, connection, self.read)?)
     }
@@ -169,7 +201,11 @@ impl Load {
         while let Some(event) = self.ring.next_event()? {
             match event {
                 Event::Accepted(fd) => drop(self.add(fd, Role::Function)?),
-                Event::Received(socket, bytes) => {
+                Event::Received(socket, mut bytes) => {
+                    if let Some(tls) = &mut self.ring[socket].tls {
+                        bytes = tls.decrypt(&bytes)?;
+                        self.send(socket, Bytes::new())?;
+                    }
                     let message = self.ring[socket].framer.feed(&bytes)?;
                     self.advance(socket, message, now)?;
                 }
@@ -189,6 +225,14 @@ impl Load {
     fn advance(&mut self, socket: SocketId, message: Option<Message>, now: Instant) -> Result<()> {
         match (message, self.ring[socket].role) {
             (None, _) => {}
+            (Some(upgrade), role) if let Some(length) = self.awaited_tunnel(socket) => {
+                self.ring[socket].framer.tunnel = Some(length);
+                match (role, upgrade.status) {
+                    (Role::Function, _) => self.send(socket, UPGRADED.into())?,
+                    (_, Some(101)) => self.ask(socket)?,
+                    (_, status) => bail!("an upgrade got status {status:?}"),
+                }
+            }
             (Some(_), Role::Function) => self.send_reply(socket, 0, now)?,
             (Some(reply), Role::WaitingClient { since }) => {
                 self.traffic.check(reply)?;
@@ -205,6 +249,7 @@ impl Load {
         }
         let read = match self.ring[socket].framer.skippable() {
             0 => self.read,
+            _ if self.ring[socket].tls.is_some() => self.read,
             length => Read::Discard(length),
         };
         Ok(self.ring.read(socket, read)?)

@@ -9,11 +9,25 @@ use crate::framing::Message;
 
 /// The path that `Traffic::get` asks for and the default configs route.
 pub const PATH: &str = "/fn/thumbnail";
+pub const UPGRADE: &[u8] = b"GET /fn/socket HTTP/1.1\r\nHost: api.example.com\r\nConnection: Upgrade\r\n\
+    Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n";
+pub const UPGRADED: &[u8] = b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n\
+    Upgrade: websocket\r\nSec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n";
 /// From this size on, a message counts as large.
 const LARGE_BYTES: usize = 32 << 10;
 
+/// How a client's messages travel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Plain,
+    Tls,
+    /// After an upgrade, as messages of this many bytes.
+    Tunnel(usize),
+}
+
 #[derive(Clone)]
 pub struct Traffic {
+    pub transport: Transport,
     /// Sent in turn. After a reply with `Connection: close`, the client connects anew.
     pub requests: Vec<Bytes>,
     pub reply: Reply,
@@ -30,13 +44,14 @@ pub struct Reply {
     pub pieces: Vec<Bytes>,
     /// The time between two pieces.
     pub pause: Duration,
-    body_length: usize,
+    pub body_length: usize,
 }
 
 impl Traffic {
     /// Expects the function's reply to come through.
     pub fn new(requests: Vec<Bytes>, reply: Reply) -> Self {
         Self {
+            transport: Transport::Plain,
             requests,
             status: 200,
             body_length: Some(reply.body_length),
@@ -46,6 +61,21 @@ impl Traffic {
 
     pub fn get(reply: Reply) -> Self {
         Self::new(vec![request("GET", PATH, &[], &[])], reply)
+    }
+
+    /// A WebSocket whose function answers each message with one of the same size.
+    pub fn echo(length: usize) -> Self {
+        let message = Bytes::from(vec![b'x'; length]);
+        let reply = Reply {
+            pieces: vec![message.clone()],
+            pause: Duration::ZERO,
+            body_length: length,
+        };
+        Self {
+            transport: Transport::Tunnel(length),
+            status: 0,
+            ..Self::new(vec![message], reply)
+        }
     }
 
     pub fn is_large(&self) -> bool {
