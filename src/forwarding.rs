@@ -47,13 +47,15 @@ pub fn write_request_fields(
     sender: Sender,
     id: &[u8],
     span: Option<&Span>,
-    withheld: Option<&str>,
+    withheld: &[&str],
     out: &mut Vec<u8>,
 ) {
     let (mut has_proto, mut has_host) = (false, false);
     let is_secret = |field: &Field| {
         lease::api::bears_token(field)
-            || withheld.is_some_and(|name| field.name.eq_ignore_ascii_case(name))
+            || withheld
+                .iter()
+                .any(|name| field.name.eq_ignore_ascii_case(name))
     };
     for field in head
         .fields

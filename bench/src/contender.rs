@@ -66,7 +66,7 @@ impl Kind {
                 | Self::FngateFew
                 | Self::FngatePair
                 | Self::FngateLeased
-| Self::FngateBase
+                | Self::FngateBase
         )
     }
 }
@@ -208,7 +208,7 @@ impl Contender {
                 command.arg("--state").arg(site.folder.join("state"))
             }
             Kind::FngateFission | Kind::Fission => bail!("{self} needs a cluster"),
-            Kind::FngateFew | Kind::FngatePair | Kind::FngateLeased | Kind::Etcd => {
+            Kind::FngateFew | Kind::FngateLeased | Kind::Etcd => {
                 bail!("{self} is for the lease rows")
             }
             Kind::Nginx => {

@@ -17,13 +17,13 @@ pub fn bearer(authorization: &[u8]) -> Option<&[u8]> {
         .then(|| credentials.trim_ascii())
 }
 
-/// The name of the field that holds one of `keys`.
-pub fn find_key(fields: Fields, keys: &Keys) -> Option<&'static str> {
-    let holds = |key: Option<&[u8]>| !keys.is_empty() && key.is_some_and(|key| keys.contains(key));
-    if holds(fields.first(API_KEY)) {
-        return Some(API_KEY);
-    }
-    holds(fields.first(AUTHORIZATION).and_then(bearer)).then_some(AUTHORIZATION)
+/// Whether the request shows one of `keys` in `X-Api-Key`, and whether it does in `Authorization`.
+pub fn find_keys(fields: Fields, keys: &Keys) -> [bool; 2] {
+    let shown = [
+        fields.first(API_KEY),
+        fields.first(AUTHORIZATION).and_then(bearer),
+    ];
+    shown.map(|key| !keys.is_empty() && key.is_some_and(|key| keys.contains(key)))
 }
 
 /// One worker's check of one route's `auth`.
@@ -40,25 +40,28 @@ impl Guard {
         }
     }
 
-    /// Returns the field that the function must not see: a key is the gateway's secret, while a
-    /// token tells the function who calls. `now` is in Unix seconds.
-    pub fn admit(&mut self, fields: Fields, now: i64) -> Result<Option<&'static str>, Failure> {
-        if let Some(field) = find_key(fields, &self.keys) {
-            return Ok(Some(field));
+    /// Returns the fields that the function must not see: a key is the gateway's secret, while a
+    /// token that has been verified tells the function who calls. `now` is in Unix seconds.
+    pub fn admit(&mut self, fields: Fields, now: i64) -> Result<&'static [&'static str], Failure> {
+        match find_keys(fields, &self.keys) {
+            [true, false] if self.tokens.is_none() || self.check_token(fields, now).is_ok() => {
+                Ok(&[API_KEY])
+            }
+            [true, _] => Ok(&[API_KEY, AUTHORIZATION]),
+            [false, true] => Ok(&[AUTHORIZATION]),
+            [false, false] => self.check_token(fields, now).map(|()| &[][..]),
         }
+    }
+
+    fn check_token(&mut self, fields: Fields, now: i64) -> Result<(), Failure> {
         let mut values = fields.all(AUTHORIZATION);
         match (values.next().and_then(bearer), &mut self.tokens) {
             // The function might read another than the one that was checked.
             (Some(_), _) if values.next().is_some() => Err(Failure::BadCredentials),
-            (Some(token), Some(tokens)) => {
-                tokens
-                    .verify(token, now)
-                    .map(|()| None)
-                    .map_err(|fault| match fault {
-                        BadToken::OutOfTime => Failure::TokenOutOfTime,
-                        BadToken::Malformed | BadToken::BadSignature => Failure::BadCredentials,
-                    })
-            }
+            (Some(token), Some(tokens)) => tokens.verify(token, now).map_err(|fault| match fault {
+                BadToken::OutOfTime => Failure::TokenOutOfTime,
+                BadToken::Malformed | BadToken::BadSignature => Failure::BadCredentials,
+            }),
             (None, _) if fields.first(API_KEY).is_none() => Err(Failure::NoCredentials),
             _ => Err(Failure::BadCredentials),
         }

@@ -83,7 +83,7 @@ pub fn check_origin<'a>(
 
 /// Whether the request may create a lease.
 pub fn check_key(fields: Fields, settings: &LeaseSettings) -> Result<(), Failure> {
-    let is_known = crate::auth::find_key(fields, &settings.keys).is_some();
+    let is_known = crate::auth::find_keys(fields, &settings.keys).contains(&true);
     (is_known || settings.keys.is_empty())
         .then_some(())
         .ok_or(Failure::KeyRefused)

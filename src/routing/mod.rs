@@ -17,7 +17,7 @@ mod weights;
 
 pub use fission::{Anchoring, Trigger, parse_fission, why_fission_outranks};
 pub use native::{parse_native, why_native_outranks};
-pub use path::{BadPath, normalize, split_at_encoded_slashes, strip_segments};
+pub use path::{BadPath, lax_reading, normalize, strip_segments};
 pub use table::{Candidate, Lookup, Outcome, RouteTable};
 pub use template::PatternError;
 pub use weights::pick_weighted;

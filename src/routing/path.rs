@@ -73,21 +73,25 @@ fn has_dot_segment(path: &[u8]) -> bool {
     })
 }
 
-/// A normal path as a server reads it that takes `%2F` for a slash, if that makes a difference.
+/// A normal path as a lax server reads it, if that makes a difference: with every escape decoded,
+/// and without `;parameters`.
 #[inline]
-pub fn split_at_encoded_slashes(path: &[u8]) -> Option<Vec<u8>> {
-    memchr::memchr(b'%', path)?;
-    let mut cuts = memchr::memmem::find_iter(path, b"%2F").peekable();
-    cuts.peek()?;
-    let (mut split, mut start) = (Vec::with_capacity(path.len()), 0);
-    for cut in cuts {
-        split.extend_from_slice(&path[start..cut]);
-        split.push(b'/');
-        start = cut + 3;
+pub fn lax_reading(path: &[u8]) -> Option<Vec<u8>> {
+    memchr::memchr2(b'%', b';', path)?;
+    let (mut lax, mut in_parameters) = (Vec::with_capacity(path.len()), false);
+    for byte in percent_encoding::percent_decode(path) {
+        in_parameters = byte == b';' || (in_parameters && byte != b'/');
+        match byte {
+            _ if in_parameters => {}
+            b'/' if lax.last() == Some(&b'/') => {}
+            // A route can spell these only as escapes.
+            ..=b' ' | 0x7f | b'%' | b'?' | b'#' | b'*' | b'{' | b'}' => {
+                lax.extend(percent_encoding::percent_encode_byte(byte).bytes());
+            }
+            _ => lax.push(byte),
+        }
     }
-    split.extend_from_slice(&path[start..]);
-    split.dedup_by(|byte, previous| (*byte, *previous) == (b'/', b'/'));
-    Some(split)
+    (lax != path).then_some(lax)
 }
 
 /// A raw path without its first `count` segments: either empty, or starting with a slash.

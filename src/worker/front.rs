@@ -207,9 +207,10 @@ impl<'a> Planning<'a> {
                 return Err(Failure::WrongMethod.into());
             }
         };
-        // Some servers decode `%2F`, and would then serve a path that another route guards.
-        if let Some(split) = routing::split_at_encoded_slashes(path)
-            && let Lookup::Found(other) = tables.routes.lookup(head.method, head.host, &split)
+        // A server that decodes more than we do would serve a path that another route guards.
+        if tables.has_had_guards
+            && let Some(lax) = routing::lax_reading(path)
+            && let Lookup::Found(other) = tables.routes.lookup(head.method, head.host, &lax)
             && other.definition.auth.is_some()
             && other.definition.auth != route.definition.auth
         {
@@ -241,15 +242,15 @@ impl<'a> Planning<'a> {
         Ok(call)
     }
 
-    /// Returns the field that held a key, if one did.
+    /// Returns the fields that the function must not see.
     #[inline]
-    fn check_access(&mut self, route: &LiveRoute) -> Result<Option<&'static str>, Failure> {
+    fn check_access(&mut self, route: &LiveRoute) -> Result<&'static [&'static str], Failure> {
         // First, so that a page can also read why it was refused.
         if let Some(cors) = &route.definition.cors {
             self.request.cors.decide_alone(cors, self.head);
         }
         let Some(auth) = &route.definition.auth else {
-            return Ok(None);
+            return Ok(&[]);
         };
         let guard = route
             .guard

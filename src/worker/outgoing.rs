@@ -61,6 +61,11 @@ impl Outgoing {
         self.sent == self.bytes.len() && self.piped.is_none()
     }
 
+    /// The memory that a direction holds while it is blocked.
+    pub fn backlog(&self) -> usize {
+        if self.is_empty() { 0 } else { self.bytes.len() }
+    }
+
     pub fn is_piping(&self) -> bool {
         self.piped.is_some()
     }

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::Worker;
@@ -23,7 +22,7 @@ impl Pool {
     pub fn take(&self, now: Tick) -> Option<Wire> {
         let mut connections = self.connections.borrow_mut();
         while let Some((expires, mut wire)) = connections.pop_back() {
-            if now < expires && is_silent(&mut wire) {
+            if now < expires && wire.is_silent() {
                 return Some(wire);
             }
         }
@@ -32,7 +31,7 @@ impl Pool {
 
     #[inline]
     pub fn put(self: &Rc<Self>, worker: &Worker, mut wire: Wire, idle: Duration) {
-        if idle.is_zero() || !is_silent(&mut wire) {
+        if idle.is_zero() || !wire.is_silent() {
             return;
         }
         let expires = worker.now() + idle;
@@ -61,14 +60,4 @@ impl Pool {
     pub fn close_all(&self) {
         self.connections.take();
     }
-}
-
-/// Leaves a receive pending. It notices a close while the connection is pooled, and later gets
-/// the next reply, so the check costs no system call of its own.
-#[inline]
-fn is_silent(wire: &mut Wire) -> bool {
-    wire.received().is_empty()
-        && wire
-            .poll_receive(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
 }

@@ -128,7 +128,7 @@ impl Pump<'_> {
             .filter(|body| body.opaque_len() >= MIN_SPLICE_BYTES)?;
         let is_plain = !self.source.is_encrypted()
             && self.sink.as_ref().is_some_and(|sink| !sink.is_encrypted());
-        if !is_plain || self.outgoing.is_piping() || !self.source.is_clear() {
+        if !is_plain || self.outgoing.is_piping() || !self.source.can_be_spliced() {
             return None;
         }
         let load = (worker.spares.take_pipe()?, body.opaque_len());
@@ -357,7 +357,9 @@ impl Client<'_> {
         if now < from {
             return Ok(from);
         }
-        while self.wire.received().len() < MAX_READ_AHEAD_BYTES && !self.to_function.is_piping() {
+        while self.wire.received().len() + self.to_function.backlog() < MAX_READ_AHEAD_BYTES
+            && !self.to_function.is_piping()
+        {
             match self.wire.poll_receive(cx) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(_)) => return Err(Failure::ClientLeft),

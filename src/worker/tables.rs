@@ -22,6 +22,8 @@ pub struct Tables {
     /// Fission's routes are apart, because it reads paths differently.
     pub triggers: Routes,
     pub internal: Routes,
+    /// Whether any route has had `auth`.
+    pub has_had_guards: bool,
     pub router: Option<Rc<LiveRouter>>,
     functions: HashMap<FunctionName, Rc<LiveFunction>>,
     /// Those of `functions` that are seats.
@@ -171,6 +173,7 @@ impl Tables {
             debug_assert!(false, "route {} came before its functions", definition.key);
             return;
         };
+        self.has_had_guards |= definition.auth.is_some();
         let table = match definition.trigger.as_ref().map(|trigger| trigger.listener) {
             None => &mut self.routes,
             Some(Listener::Public) => &mut self.triggers,

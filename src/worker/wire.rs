@@ -2,10 +2,10 @@
 
 use std::io;
 use std::mem;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use rustix::io::Errno;
-use rustix::net::{SendFlags, send};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::Worker;
 use super::spares::BUFFER_BYTES;
@@ -16,6 +16,9 @@ use crate::sys::reactor::{Readiness, ReceiveGroup, Receiver, Socket};
 const MAX_BUFFER_BYTES: usize = 128 * 1024;
 /// After this many reads without a wait, the worker's other tasks get a turn.
 const READS_PER_TURN: u8 = 32;
+
+/// A splice cannot pass a TCP urgent byte, and then wakes in vain for ever. A receive can.
+const MAX_FALSE_WAKES: u8 = 3;
 
 pub struct Wire {
     worker: &'static Worker,
@@ -35,6 +38,10 @@ pub struct Wire {
     /// Hold no buffer until there is something to read.
     resting: bool,
     streak: u8,
+    /// How often in a row the socket was readable and a splice got nothing.
+    false_wakes: u8,
+    /// A send has met a reset, which the kernel tells only once.
+    was_reset: bool,
     end: Option<End>,
     /// When a byte last passed, either way.
     pub moved_at: Tick,
@@ -65,6 +72,8 @@ impl Wire {
             was_full: false,
             resting: false,
             streak: 0,
+            false_wakes: 0,
+            was_reset: false,
             end: None,
             moved_at: worker.now(),
         }
@@ -138,10 +147,11 @@ impl Wire {
                 return Poll::Pending;
             };
             match received {
+                Some((Ok(0), _)) if self.was_reset => self.end = Some(End::Broken),
                 Some((Ok(0), _)) => self.end = Some(End::Closed),
                 Some((Ok(_), buffer)) => {
                     self.was_full = buffer.len() == buffer.capacity();
-                    self.resting = false;
+                    (self.resting, self.false_wakes) = (false, 0);
                     self.moved_at = self.worker.now();
                     if self.decode(buffer) {
                         return Poll::Ready(Ok(()));
@@ -193,8 +203,24 @@ impl Wire {
         self.tls.is_some()
     }
 
+    /// Whether a pooled connection is still open and has said nothing. It leaves a receive pending,
+    /// which notices a close and later gets the next reply, so this costs no system call of its own.
+    #[inline]
+    pub fn is_silent(&mut self) -> bool {
+        let mut unwatched = Context::from_waker(Waker::noop());
+        let is_silent =
+            self.received().is_empty() && self.poll_receive(&mut unwatched).is_pending();
+        // Once its receive has been cancelled, only the kernel knows.
+        let peek = || recv(self.socket(), &mut [0], RecvFlags::PEEK).err();
+        is_silent && (self.receiver.is_pending() || peek() == Some(Errno::AGAIN))
+    }
+
+    pub fn can_be_spliced(&self) -> bool {
+        self.is_clear() && self.false_wakes < MAX_FALSE_WAKES
+    }
+
     /// Whether a read that bypasses the buffer would keep the bytes in order.
-    pub fn is_clear(&self) -> bool {
+    fn is_clear(&self) -> bool {
         self.received().is_empty() && !self.receiver.is_pending() && self.end.is_none()
     }
 
@@ -205,22 +231,27 @@ impl Wire {
         mut read: impl FnMut(&Socket) -> Result<usize, Errno>,
     ) -> Poll<io::Result<usize>> {
         self.was_full = false;
-        loop {
+        while self.false_wakes < MAX_FALSE_WAKES {
             ready!(self.poll_turn(cx));
             match read(self.receiver.socket()) {
-                Err(Errno::AGAIN) => {
-                    if self
-                        .readable
-                        .poll_readable(cx, self.receiver.socket())
-                        .is_pending()
-                    {
-                        self.streak = 0;
-                        return Poll::Pending;
-                    }
+                Err(Errno::AGAIN) => {}
+                result => {
+                    self.false_wakes = 0;
+                    return Poll::Ready(self.note_move(result));
                 }
-                result => return Poll::Ready(self.note_move(result)),
             }
+            if self
+                .readable
+                .poll_readable(cx, self.receiver.socket())
+                .is_pending()
+            {
+                self.streak = 0;
+                return Poll::Pending;
+            }
+            self.false_wakes += 1;
         }
+        self.worker.defer(cx.waker());
+        Poll::Pending
     }
 
     /// The same for one that writes. It is tried at every poll, because a socket counts as
@@ -332,6 +363,7 @@ impl Wire {
     #[inline]
     fn note_move(&mut self, result: Result<usize, Errno>) -> io::Result<usize> {
         self.moved_at = self.worker.now();
+        self.was_reset |= result == Err(Errno::CONNRESET);
         Ok(result?)
     }
 }

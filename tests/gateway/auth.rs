@@ -88,7 +88,7 @@ routes: {/*: {to: f, auth: {keys: {env: KEY}}}}";
 #[test]
 fn no_spelling_of_a_guarded_path_reaches_an_open_route() {
     let server = Server::named("hello");
-    let routes = "/admin/*: {to: f, auth: {keys: k}}, /*: f";
+    let routes = "/admin/*: {to: f, auth: {keys: k}}, '/a:b': {to: f, auth: {keys: k}}, /*: f";
     let gateway = Gateway::serve(
         Io("auto"),
         &format!(
@@ -101,10 +101,12 @@ fn no_spelling_of_a_guarded_path_reaches_an_open_route() {
         "/admin%2fx",
         "/%2Fadmin",
         "/x/../admin",
-        "/other%2Fx",
+        "/admin;a/x",
+        "/a%3Ab",
+        "/other%2Fx;a",
     ]
     .map(|path| gateway.get(path).status());
-    assert_eq!(statuses, [401, 400, 400, 400, 200]);
+    assert_eq!(statuses, [401, 400, 400, 400, 400, 400, 200]);
 }
 
 #[apply(both_drivers)]
@@ -136,6 +138,22 @@ fn a_token_needs_the_secret_the_issuer_the_audience_and_its_time(io: Io) {
         (SECRET, json!({})),
     ] {
         signed(secret, claims).assert_failure(401, "client", "bad_credentials");
+    }
+}
+
+#[test]
+fn a_key_does_not_vouch_for_a_token() {
+    let server = Server::named("hello");
+    let route = format!("auth: {{keys: k, jwt: {{secret: {SECRET}}}}}");
+    let gateway = Gateway::serve(Io("auto"), &config(&server, &route));
+    for other in ["forged.jwt.x", "k"] {
+        ask(
+            &gateway,
+            "GET",
+            &format!("X-Api-Key: k|Authorization: Bearer {other}"),
+        )
+        .ok();
+        assert_eq!(server.last().header("authorization"), None);
     }
 }
 

@@ -4,6 +4,7 @@
 //! one driver. [`support`] tells how to write a test.
 
 mod auth;
+mod corners;
 mod support;
 mod tls;
 
