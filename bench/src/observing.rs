@@ -103,7 +103,7 @@ pub fn rows() -> Vec<Row> {
             title: "One scrape of /metrics with 10,000 functions that have all been called",
             contenders: &[Fngate],
             workload: Box::new(Scrape),
-            goals: vec![(Fngate, AtMost(250.0))],
+            goals: vec![(Fngate, AtMost(100.0))],
         },
     ]
 }

@@ -4,13 +4,14 @@ use super::*;
 
 const CONFIG: &str = r#"
 functions:
-  f: {run: "echo hello; exec $FUNCTION"}
+  f: {run: "echo hello; exec $FUNCTION", record: true, inheritEnv: false}
   own: {run: "exec $FUNCTION", scope: lease}
   broken: {run: "exec $FUNCTION fail-until=never"}
   fixed: {upstream: "127.0.0.1:1"}
 routes: {/f: f, /own: own, /broken: broken}
 leases: {params: [repo], max: 2}
 "#;
+const TOKEN: &str = "Authorization: Bearer sesame|";
 
 struct Session {
     gateway: Gateway,
@@ -40,7 +41,34 @@ impl Session {
 
     #[track_caller]
     fn admin(&mut self, call: &str, status: u16) -> Value {
-        self.send(call, "Authorization: Bearer sesame|", "", status)
+        self.send(call, TOKEN, "", status)
+    }
+
+    fn use_records(&mut self) {
+        let id = eventually("a record", || {
+            let page = self.admin(
+                "GET /api/records?function=f&status=2xx&since=1h&limit=1",
+                200,
+            );
+            page["records"][0]["id"]
+                .as_str()
+                .map(String::from)
+                .ok_or(page.clone())
+        });
+        self.admin("GET /api/records?full=true", 200);
+        self.admin("GET /api/records?status=bad", 400);
+        self.admin(&format!("GET /api/records/{id}"), 200);
+        self.admin("GET /api/records/none", 404);
+        let amendments = r#"{"to":"f","headers":[{"name":"a","value":"b"}],"timeoutMs":20000}"#;
+        for (body, status) in [(amendments, 200), ("[1", 400), (r#"{"to":"none"}"#, 404)] {
+            self.send(
+                &format!("POST /api/records/{id}/replay"),
+                TOKEN,
+                body,
+                status,
+            );
+        }
+        self.admin("DELETE /api/records", 200);
     }
 
     fn use_leases(&mut self) {
@@ -112,6 +140,7 @@ fn the_file_describes_what_the_server_does() {
     ] {
         session.admin(call, status);
     }
+    session.use_records();
     stop(session.gateway);
 
     sandbox.write("exchanges", Value::from(session.exchanges).to_string());
