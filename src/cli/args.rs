@@ -126,6 +126,8 @@ pub struct GatewayFlags {
     pub observe: super::observe::ObserveFlags,
     #[command(flatten)]
     pub records: super::records::RetentionFlags,
+    #[command(flatten)]
+    pub replica: super::replicas::ReplicaFlags,
 }
 
 #[derive(Args)]

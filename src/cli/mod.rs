@@ -10,6 +10,7 @@ mod logs;
 mod observe;
 mod records;
 mod replay;
+mod replicas;
 mod serve;
 mod status;
 mod terminal;
@@ -59,6 +60,8 @@ enum Error {
     BadRequest(String),
     #[error("a lease's id is 16 hexadecimal digits, as `fngate leases` shows it")]
     BadLeaseId,
+    #[error("{0}")]
+    Replica(String),
     #[error("cannot take a lease: {0}")]
     NoLease(String),
     #[error(transparent)]

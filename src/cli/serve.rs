@@ -75,6 +75,9 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
     let admin = admin.transpose()?;
     let log = Log::start(flags.log_format, flags.log_level);
     let observation = flags.observe.open(flags.log_format)?;
+    let replication = flags
+        .replica
+        .open(flags.listen.ip(), opened.state.is_some())?;
     if let Err(error) = sys::process::raise_file_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
@@ -93,6 +96,7 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
         extension: opened.extension,
         observation,
         retention: flags.records.retention(),
+        replication,
         admin_token,
         workers,
         driver,

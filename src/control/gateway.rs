@@ -10,11 +10,11 @@ use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 use super::catalog::{Catalog, Edit, Holdings};
-use super::extension::{Batch, Notice};
+use super::extension::{Batch, Metrics, Notice};
 use super::files::Reload;
 use super::fixed::Fixed;
 use super::handover::{Bequest, Predecessor};
-use super::leases::{Around, LeaseView, Leases, Stored};
+use super::leases::{Around, LeaseView, Leases, Replication, Stored};
 use super::local::Local;
 use super::outbox::{Outbox, Outstanding};
 use super::state::StateDir;
@@ -101,6 +101,7 @@ impl Gateway {
         &mut self,
         config: Option<Config>,
         mut predecessor: Option<&mut Predecessor>,
+        replica: Option<(&Replication, Metrics)>,
     ) -> io::Result<bool> {
         let config = config
             .map(|it| self.check_exposure(it))
@@ -110,9 +111,10 @@ impl Gateway {
             predecessor.ask_for_store().await;
         }
         let leftovers = self.local.find_leftovers().await?;
-        let mut stored = match self.local.state() {
-            Some(state) => self.leases.open(state).await?,
-            None => Stored::default(),
+        let mut stored = match (self.local.state(), replica) {
+            (Some(state), Some(replica)) => self.leases.join(state, replica).await?,
+            (Some(state), None) => self.leases.open(state).await?,
+            (None, _) => Stored::default(),
         };
         let workers = self.outbox.workers().clone();
         self.leases.restore_living(&mut stored);
@@ -189,6 +191,11 @@ impl Gateway {
         }
         drop(self.inputs);
         self.local.stop_all(&mut self.outbox).await;
+    }
+
+    pub fn begin_drain(&self) {
+        self.stage.set(Stage::Draining);
+        self.leases.note_drain();
     }
 
     pub fn notify(&self, notice: Notice) {

@@ -19,6 +19,7 @@ use super::files::{self, Snapshot};
 use super::gateway::{Gateway, Inputs, Stage};
 use super::handover::{self, Predecessor, systemd};
 use super::incidents;
+use super::leases::Replication;
 use super::local::Local;
 use super::observe::{Observation, Observers};
 use super::outbox::Outbox;
@@ -51,6 +52,7 @@ pub struct Setup {
     pub extension: Option<Extension>,
     pub observation: Observation,
     pub retention: Retention,
+    pub replication: Option<Replication>,
 }
 
 enum Told {
@@ -174,7 +176,17 @@ async fn live(setup: Setup) -> io::Result<()> {
         }
     }
     let (config, origin) = setup.snapshot.map(Snapshot::into_parts).unzip();
-    let has_deadlines = gateway.load(config, predecessor.as_mut()).await?;
+    let peer = setup.replication.as_ref().map(|it| it.peer);
+    let replica = setup
+        .replication
+        .as_ref()
+        .map(|it| (it, Metrics(admin.clone())));
+    let has_deadlines = tokio::select! {
+        biased;
+        loaded = gateway.load(config, predecessor.as_mut(), replica) => loaded?,
+        // A replica waits for etcd.
+        () = stop_signals.next(), if peer.is_some() => return Ok(()),
+    };
     if let Some(origin) = origin.flatten() {
         spawn_local(files::follow(origin, hangup, reload_sender));
     }
@@ -192,6 +204,9 @@ async fn live(setup: Setup) -> io::Result<()> {
         workers.tell(|| Order::Handover(Handover::None));
         workers.tell(|| Order::Lease(LeaseOrder::Begin));
         workers.mailboxes()[0].send(Order::Listen(setup.public));
+        if let Some(replication) = setup.replication {
+            workers.mailboxes()[0].send(Order::ListenPeer(replication.listener));
+        }
         if let Some(predecessor) = predecessor {
             spawn_local(predecessor.outlive(workers.clone(), borrowed_sender));
         }
@@ -199,7 +214,8 @@ async fn live(setup: Setup) -> io::Result<()> {
         stage.set(Stage::Serving);
         serve_admin(late_admin)?;
         let (admin, count) = (admin_address.map(field::display), workers.mailboxes().len());
-        info!(%listen, admin, workers = count, io = setup.driver, "listening");
+        let peer = peer.map(field::display);
+        info!(%listen, admin, peer, workers = count, io = setup.driver, "listening");
         systemd::notify("READY=1");
         std::future::pending().await
     };
@@ -214,6 +230,10 @@ async fn live(setup: Setup) -> io::Result<()> {
             }
         };
         match gateway.work_until(until_told).await.flatten() {
+            Ok(Told::Upgrade) if peer.is_some() => {
+                warn!("SIGUSR2 is refused with --etcd; restart the replicas one at a time instead");
+                continue;
+            }
             Ok(Told::Upgrade) if stage.get() == Stage::Serving => {}
             Ok(Told::Upgrade) => {
                 warn!("SIGUSR2 is ignored until the gateway serves");
@@ -242,7 +262,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         }
         served => {
             // Instances still start meanwhile, for the requests that wait for them.
-            stage.set(Stage::Draining);
+            gateway.begin_drain();
             (served.map(drop), gateway.work_until(drain).await)
         }
     };

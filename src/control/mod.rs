@@ -41,7 +41,7 @@ pub use catalog::{Edit, Holdings};
 pub use extension::{Attachment, Extension, Metrics, Notice, Source};
 pub use files::Snapshot;
 pub use handover::inherit;
-pub use leases::{Caller, LeaseView};
+pub use leases::{Caller, LeaseView, Replication};
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
 pub use observe::{AccessFormat, AccessLog, Observation};

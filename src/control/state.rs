@@ -89,6 +89,11 @@ impl StateDir {
         self.path.join(LEASES)
     }
 
+    /// The file that holds the name by which other replicas know this one.
+    pub fn replica_name(&self) -> PathBuf {
+        self.path.join("replica")
+    }
+
     pub fn scratch(&self) -> PathBuf {
         self.path.join(SCRATCH)
     }

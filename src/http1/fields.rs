@@ -92,6 +92,7 @@ pub(super) enum HopField {
     Upgrade,
     Te,
     Expect,
+    ProxyAuthorization,
     Ignored,
 }
 
@@ -110,7 +111,7 @@ impl HopField {
             16 if is("proxy-connection") => Self::Ignored,
             17 if is("transfer-encoding") => Self::TransferEncoding,
             18 if is("proxy-authenticate") => Self::Ignored,
-            19 if is("proxy-authorization") => Self::Ignored,
+            19 if is("proxy-authorization") => Self::ProxyAuthorization,
             _ => return None,
         })
     }
@@ -144,6 +145,7 @@ pub(super) struct Hop<'a> {
     pub upgrade: Option<&'a [u8]>,
     pub accepts_trailers: bool,
     pub expect: Option<&'a [u8]>,
+    pub proxy_authorization: Option<&'a [u8]>,
 }
 
 impl<'a> Hop<'a> {
@@ -180,6 +182,7 @@ impl<'a> Hop<'a> {
                         list(value).any(|t| t.eq_ignore_ascii_case(b"trailers"));
                 }
                 HopField::Expect => hop.expect = Some(value),
+                HopField::ProxyAuthorization => hop.proxy_authorization = Some(value),
                 HopField::Ignored => {}
             }
             false

@@ -23,6 +23,7 @@ pub struct RequestHead<'a> {
     pub framing: Framing,
     /// The protocols that the client would switch to.
     pub upgrade: Option<&'a [u8]>,
+    pub proxy_authorization: Option<&'a [u8]>,
     /// The head's size on the wire.
     pub len: usize,
     pub(super) is_http11: bool,
@@ -90,6 +91,7 @@ impl<'a> RequestHead<'a> {
             fields,
             framing,
             upgrade,
+            proxy_authorization: hop.proxy_authorization,
             len,
             is_http11,
             persists: hop.persists(is_http11),

@@ -61,6 +61,20 @@ impl<K: Clone + Eq + Hash, R: Clone> Journal<K, R> {
         self.out.is_none() && self.waiting.is_empty()
     }
 
+    pub fn is_committing(&self) -> bool {
+        self.out.is_some()
+    }
+
+    /// Takes out the waiting writes for keys that are no longer ours to write.
+    pub fn withdraw(&mut self, is_lost: impl Fn(&K) -> bool) -> Vec<Write<K, R>> {
+        let (lost, kept): (Vec<_>, _) = self.waiting.drain(..).partition(|it| is_lost(it.key()));
+        self.waiting = kept.into();
+        if self.is_idle() {
+            self.failures = 0;
+        }
+        lost
+    }
+
     /// Whether the last batch failed.
     pub fn is_failing(&self) -> bool {
         self.failures > 0

@@ -7,10 +7,13 @@
 //! - [`Chores`] retries the clean-up of ended leases. Only then is the record forgotten.
 //!
 //! The rest is fngate's own protocol: [`token`], the stored [`Record`] and the HTTP [`api`].
+//! Replicas add [`ownership`] and [`peer`].
 
 pub mod api;
 mod chores;
 mod journal;
+pub mod ownership;
+pub mod peer;
 mod record;
 mod shard;
 #[cfg(test)]

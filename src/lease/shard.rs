@@ -104,6 +104,11 @@ impl<K: Clone + Eq + Hash, V> Shard<K, V> {
         Some(&mut self.leases[*self.places.get(key)? as usize])
     }
 
+    /// Of the leases at any stage.
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.places.keys()
+    }
+
     /// The leases that are durable and not ending, each with its deadline.
     pub fn living(&self, now: Tick) -> impl Iterator<Item = (&Lease<K, V>, Tick)> {
         let leases = self.leases.iter().map(|(_, lease)| lease);
@@ -214,7 +219,11 @@ impl<K: Clone + Eq + Hash, V> Shard<K, V> {
 
     /// Looks at one lease per call, so the caller sets the batch size.
     pub fn poll_due(&mut self, now: Tick) -> Option<Due<K>> {
-        self.check_authority(now).ok()?;
+        if self.is_paused(now) {
+            // What fell due before the pause is due no longer.
+            self.authorized_until = Tick::ZERO;
+            return None;
+        }
         let place = self.wheel.pop_due(now)?;
         let deadline = self.deadline(&self.leases[place as usize], now);
         if now < deadline {

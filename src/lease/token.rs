@@ -88,6 +88,11 @@ impl Mint {
         self.partitions.extend(partitions);
     }
 
+    /// New leases go to this partition alone.
+    pub fn confine_to(&mut self, partition: Option<Partition>) {
+        self.partitions = partition.into_iter().collect();
+    }
+
     /// Makes every later id higher than this one, even if the clock has been set back.
     pub fn pass(&mut self, id: LeaseId) {
         self.last_serial = self.last_serial.max(id.serial());

@@ -1,11 +1,12 @@
 //! What the threads say about leases. A lease's owner is the worker whose shard holds it.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{Deadline, Reply, Ticket};
 use crate::lease::Record;
 use crate::lease::token::Claim;
-use crate::model::{Digest, Failure, FunctionName, LeaseId, Partition, Tick};
+use crate::model::{Digest, Failure, FunctionName, LeaseId, Partition, Placement, Tick};
 
 /// A question for a lease's owner.
 #[derive(Clone, Debug)]
@@ -43,6 +44,8 @@ pub enum LeaseAnswer {
     Held(Claim),
     /// The seat is in the caller's tables, unless it has gone again.
     Seated,
+    /// The caller's placement is newer than its [`LeaseReport::Locate`].
+    Located,
 }
 
 pub type LeaseOutcome = Result<LeaseAnswer, Failure>;
@@ -61,6 +64,12 @@ pub enum LeaseMail {
 pub enum LeaseOrder {
     /// New leases may go to these partitions, and these leases live in them.
     Restore(Vec<Partition>, Vec<(LeaseId, Record)>),
+    /// These leases were another replica's. Each has a full TTL from when its calls come here.
+    Adopt(Vec<(LeaseId, Record)>),
+    /// Leases whose partition is no longer here are dropped, and do not end.
+    Place(Arc<Placement>),
+    /// See [`Shard::authorize`](crate::lease::Shard::authorize).
+    Authorize(Tick),
     /// Every lease has a full TTL from now.
     Reprieve,
     /// In place of that, these are their deadlines, and the predecessor holds some.
@@ -93,6 +102,8 @@ pub struct Living {
 pub enum LeaseReport {
     Create(LeaseId, Record),
     End(Vec<Ending>),
+    /// A request names a partition that is vacant, unless the placement is out of date.
+    Locate(Ticket),
     /// A [`Verb::Sit`] that has been found in order.
     Sit {
         ticket: Ticket,

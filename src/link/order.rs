@@ -28,6 +28,8 @@ pub enum Order {
     Listen(TcpListener),
     /// The same for Fission's internal listener.
     ListenInternal(TcpListener),
+    /// The same for the listener that other replicas call.
+    ListenPeer(TcpListener),
     /// From now on, also tell this observer of the requests that it is interested in.
     Observe(Observer),
     Time(ServerTiming),

@@ -23,6 +23,8 @@ pub struct WorkerStats {
     pub functions: Vec<(FunctionName, FunctionStats)>,
     pub router: RouterStats,
     pub lease_renewals: u64,
+    /// Requests passed to another replica.
+    pub forwarded: u64,
 }
 
 /// What Fission's metrics need beyond [`FunctionStats`].

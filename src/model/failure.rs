@@ -66,6 +66,10 @@ pub enum Failure {
     StoreDown,
     /// The request is to be served anew, by this process or its successor, if that can be done.
     HandingOver,
+    /// The replica that owns the lease does not answer, or the lease is changing hands.
+    OwnerUnavailable,
+    /// A request on the peer listener did not show the replicas' secret.
+    NoReplica,
     Overloaded,
     Draining,
 }
@@ -158,6 +162,8 @@ impl Failure {
             Self::NothingToRenew => (404, CLIENT, "lease_ended", None),
             Self::InstanceLost => (410, FUNCTION, "instance_lost", None),
             Self::StoreDown => (503, GATEWAY, "store_down", None),
+            Self::OwnerUnavailable => (503, GATEWAY, "owner_unavailable", None),
+            Self::NoReplica => (403, CLIENT, "not_a_replica", None),
             Self::Overloaded => (503, GATEWAY, "overloaded", None),
             Self::Draining | Self::HandingOver => (503, GATEWAY, "draining", None),
         };

@@ -28,6 +28,8 @@ pub enum Listener {
     Public,
     /// Fission's, for signed calls by function name.
     Internal,
+    /// For requests that another replica passes on.
+    Peer,
 }
 
 /// The path that a trigger's function sees.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::FunctionName;
 
 /// The unit in which leases are owned: by a replica, and within it by one worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u16")]
 pub struct Partition(u16);
 
 impl Partition {
@@ -27,6 +28,22 @@ impl Partition {
     #[inline]
     pub fn worker(self, workers: usize) -> usize {
         usize::from(self.0) % workers
+    }
+}
+
+impl TryFrom<u16> for Partition {
+    type Error = &'static str;
+
+    fn try_from(number: u16) -> Result<Self, Self::Error> {
+        let partition = (number < 1 << Self::BITS).then_some(Self(number));
+        partition.ok_or("no partition has that number")
+    }
+}
+
+/// As the last digits of its leases' ids.
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:03x}", self.0)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::function::LiveFunction;
 use super::instance::Instance;
-use super::leases::LeaseUse;
+use super::leases::{Errand, LeaseUse};
 use super::series::SharedSeries;
 use super::tables::LiveRoute;
 use crate::fission::sticky::StickyKey;
@@ -22,6 +22,8 @@ pub struct Call {
     /// The target's, or the seat of `lease` at it.
     pub function: Rc<LiveFunction>,
     pub lease: Option<LeaseUse>,
+    /// Set if the function is another replica.
+    pub errand: Option<Errand>,
     /// The longest wait for anything to move.
     pub timeout: Duration,
     /// Fission's limit, which takes the place of `timeout` once there is an instance.
@@ -51,6 +53,7 @@ impl Call {
             target,
             function,
             lease: None,
+            errand: None,
             timeout,
             time_limit: None,
             sticky_key: None,

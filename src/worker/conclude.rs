@@ -41,6 +41,8 @@ impl Client<'_> {
         mut call: Option<&mut Call>,
         outcome: Result<(), Failure>,
     ) -> Result<(), Failure> {
+        let errand = call.as_ref().and_then(|call| call.errand);
+        let outcome = outcome.map_err(|failure| errand.map_or(failure, |it| it.blame(failure)));
         let told = outcome.or_else(|failure| self.fail(exchange, call.as_deref(), failure));
         let status = exchange.status().unwrap_or(CLIENT_LEFT);
         if let Some(call) = &mut call {

@@ -201,6 +201,10 @@ async fn serve_requests(
                 None,
                 Box::pin(client.serve_lease_api(&mut exchange, call)).await,
             ),
+            Err(Detour::Locate) => {
+                Box::pin(client.locate()).await;
+                continue;
+            }
             Err(Detour::Refuse(failure)) => (None, Err(failure)),
             Err(Detour::Gather(gathering)) => {
                 match Box::pin(client.gather(&mut exchange, gathering)).await {

@@ -15,6 +15,7 @@ use crate::auth::Guard;
 use crate::cors::Preflight;
 use crate::forwarding::{self, Sender};
 use crate::http1::{Answer, Direction, Exchange, FieldSpace, MAX_HEAD_BYTES, RequestHead};
+use crate::link::Peer;
 use crate::model::{Failure, Listener};
 use crate::routing::{self, Lookup};
 
@@ -31,6 +32,8 @@ pub enum Detour {
     /// The decision needs the whole body: plan again once it has come.
     Gather(Gathering),
     Lease(ApiCall),
+    /// The decision needs the newest word on who owns a lease: plan again once it has come.
+    Locate,
 }
 
 impl From<Failure> for Detour {
@@ -99,11 +102,26 @@ impl Client<'_> {
             request: &mut self.request,
             out,
         };
-        planning.prepare_for_watchers(self.peer.address);
-        let mut plan = planning.decide(self.peer.listener);
-        if let Ok(call) = &plan {
-            planning.mark(call, self.peer, &input[..head.len]);
-        }
+        let client = match self.peer.listener {
+            Listener::Peer => planning.open_envelope(),
+            Listener::Public | Listener::Internal => Ok(self.peer.address),
+        };
+        let mut plan = client.map_err(Detour::from).and_then(|address| {
+            planning.prepare_for_watchers(address);
+            let plan = planning.decide(self.peer.listener);
+            if let Ok(call) = &plan {
+                planning.mark(
+                    call,
+                    Peer {
+                        address,
+                        ..self.peer
+                    },
+                    &input[..head.len],
+                );
+            }
+            plan
+        });
+        self.request.located = None;
         let mut exchange = Exchange::new(&head);
         if self.peer.is_bridged {
             exchange.make_last();
@@ -111,7 +129,7 @@ impl Client<'_> {
         if self.request.router.is_some() {
             exchange.behave_like_go(&head);
         }
-        if !matches!(plan, Err(Detour::Gather(_))) {
+        if !matches!(plan, Err(Detour::Gather(_) | Detour::Locate)) {
             let head_len = head.len;
             self.wire.consume(head_len);
             // The body's first bytes leave together with the head.
@@ -148,6 +166,7 @@ impl<'a> Planning<'a> {
             }
             (Listener::Internal, Some(router)) => self.internal(router, &tables.internal),
             (Listener::Internal, None) => Err(Failure::NoRoute.into()),
+            (Listener::Peer, _) => self.native(),
             (Listener::Public, Some(router))
                 if tables.routes.is_empty() && self.worker.settings.borrow().leases.is_none() =>
             {
@@ -174,13 +193,18 @@ impl<'a> Planning<'a> {
         let given_id = sender
             .trusted
             .then(|| forwarding::given_request_id(head.fields, "x-request-id"));
-        self.request.identify(worker, given_id.flatten());
+        if !self.request.is_from_peer {
+            self.request.identify(worker, given_id.flatten());
+        }
         let span = self.join_trace();
 
         let (tables, mut scratch) = (worker.tables.borrow(), worker.path_scratch.borrow_mut());
         let mut raw_path = head.path.as_bytes();
         let mut path = routing::normalize(raw_path, &mut scratch).map_err(|_| Failure::BadPath)?;
-        let claimed = self.read_lease(path)?;
+        let claimed = match self.read_lease(path) {
+            Err(Detour::Lease(call)) => return self.place_lease_call(call),
+            claimed => claimed?,
+        };
         if claimed.segments > 0 {
             raw_path = routing::strip_segments(raw_path, claimed.segments);
             path = match routing::strip_segments(path, claimed.segments) {
@@ -188,6 +212,11 @@ impl<'a> Planning<'a> {
                 rest => rest,
             };
             self.request.describe(head.method, path);
+        }
+        if let Some(claim) = claimed.claim
+            && let Some(forwarded) = self.place_invocation(claim.id, path)?
+        {
+            return Ok(forwarded);
         }
         // A preflight is about the route of the request that would follow.
         if let Some(preflight) = Preflight::of(head)

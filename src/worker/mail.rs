@@ -105,6 +105,9 @@ fn obey(worker: &'static Worker, order: Order) {
         Order::ListenInternal(socket) => {
             worker.spawn(move || accept::listen(worker, socket, Listener::Internal))
         }
+        Order::ListenPeer(socket) => {
+            worker.spawn(move || accept::listen(worker, socket, Listener::Peer))
+        }
         Order::Observe(observer) => worker.watchers.add(observer),
         Order::Time(policy) => worker.watchers.server_timing.set(policy),
         Order::Record(spool) => _ = worker.spool.set(spool),
@@ -126,6 +129,7 @@ fn obey(worker: &'static Worker, order: Order) {
                 functions: worker.tables.borrow().stats(),
                 router: worker.router_stats.snapshot(worker.now()),
                 lease_renewals: worker.leases.renewals(),
+                forwarded: worker.leases.forwarded.get(),
             });
         }
         Order::Drain(reply) => {

@@ -35,6 +35,11 @@ impl Watchers {
     }
 
     #[inline]
+    pub fn is_tracing(&self) -> bool {
+        self.sampler.get().is_some()
+    }
+
+    #[inline]
     pub fn is_observed(&self) -> bool {
         !self.observers.borrow().is_empty()
     }
@@ -65,7 +70,8 @@ impl Planning<'_> {
             ServerTiming::Always => true,
         };
         if self.sender.trusted && watchers.is_observed() {
-            self.request.spoken_for = spoken_for(fields, &self.worker.settings.borrow());
+            let named = spoken_for(fields, &self.worker.settings.borrow());
+            self.request.spoken_for = named.or(self.request.spoken_for);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::link::{ExecutorReport, PeerOrder, Report};
 use crate::model::{Failure, Ladder, Provider, Tick};
 use crate::sys::reactor::sleep;
 
-/// With other addresses to try, one that does not answer is given up after this long. It covers
+/// With other addresses to try, or replicas to adopt from it, one that does not answer is given up after this long. It covers
 /// one lost SYN.
 const CONNECT_TIMEOUT_WITH_CHOICE: Duration = Duration::from_millis(1500);
 /// A process that refuses has just died. These pauses, about a second in all, outlast the time
@@ -52,6 +52,7 @@ impl Client<'_> {
             .as_ref()
             .and_then(|it| it.live.settings.tcp_keepalive);
         let patience = match self.policy(call) {
+            _ if call.errand.is_some() => CONNECT_TIMEOUT_WITH_CHOICE,
             Policy::NextAddress(2..) => call.timeout.min(CONNECT_TIMEOUT_WITH_CHOICE),
             Policy::NextAddress(_) | Policy::AwaitProcess => call.timeout,
             Policy::Fission(ladder) => ladder.step(call.failed_attempts),

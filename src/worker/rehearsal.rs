@@ -96,7 +96,9 @@ impl Rehearsal {
             fission::path::matched(path.as_bytes(), is_encoded, &mut other_scratch).ok()
         });
         let searches = match listener {
-            Listener::Public => vec![(&tables.routes, native), (&tables.triggers, fission)],
+            Listener::Public | Listener::Peer => {
+                vec![(&tables.routes, native), (&tables.triggers, fission)]
+            }
             Listener::Internal => vec![(&tables.internal, fission)],
         };
         let mut all = Vec::new();

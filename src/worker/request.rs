@@ -44,6 +44,10 @@ pub struct Request {
     pub explanation: String,
     /// The page that called the lease API, if one did and may.
     pub lease_origin: Vec<u8>,
+    /// Another replica has passed it on.
+    pub is_from_peer: bool,
+    /// For a request that is planned again: whether the placement is now newer than it is.
+    pub located: Option<bool>,
     /// Only for a request that is served in Fission's dialect.
     pub router: Option<RouterRequest>,
     /// Only for a request that is being recorded.
@@ -107,6 +111,7 @@ impl Request {
         self.capture = None;
         self.explanation.clear();
         self.lease_origin.clear();
+        self.is_from_peer = false;
         self.describe(method, path.as_bytes());
     }
 
@@ -212,6 +217,7 @@ impl Request {
             Failure::QueueFull
             | Failure::Overloaded
             | Failure::TooManyLeases
+            | Failure::OwnerUnavailable
             | Failure::StoreDown => answer.with("Retry-After", "1"),
             Failure::KeyRefused
             | Failure::NoCredentials

@@ -176,7 +176,7 @@ impl Tables {
         self.has_had_guards |= definition.auth.is_some();
         let table = match definition.trigger.as_ref().map(|trigger| trigger.listener) {
             None => &mut self.routes,
-            Some(Listener::Public) => &mut self.triggers,
+            Some(Listener::Public | Listener::Peer) => &mut self.triggers,
             Some(Listener::Internal) => &mut self.internal,
         };
         table.insert(definition.key.clone(), &definition.pattern, route);

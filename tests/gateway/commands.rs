@@ -92,6 +92,15 @@ fn check_names_a_file_that_is_missing_or_is_not_text() {
     assert_has(&printed, &["fngate.yaml"]);
 }
 
+#[cfg(not(feature = "etcd"))]
+#[test]
+fn a_build_without_etcd_says_how_to_get_one() {
+    let setup = Setup::new(Io("auto"), "leases: {}\n").flag("--etcd", "127.0.0.1:1");
+    let mut launched = setup.spawn();
+    assert_eq!(launched.wait_for_exit(), Some(1));
+    assert!(launched.log().contains("--features etcd"));
+}
+
 #[apply(both_drivers)]
 fn serve_refuses_a_broken_config(io: Io) {
     let mut launched = Setup::new(io, &VALID.replace(": hello", ": helo")).spawn();

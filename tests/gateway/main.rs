@@ -30,6 +30,8 @@ mod processes;
 mod records;
 mod recovery;
 mod reload;
+#[cfg(feature = "etcd")]
+mod replicas;
 mod routes;
 mod seeing;
 mod starts;

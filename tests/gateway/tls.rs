@@ -32,7 +32,7 @@ fn start(io: Io, upstream: impl std::fmt::Display) -> Gateway {
 }
 
 /// Trusts only `FILE.pem`. `@` in `arguments` stands for the gateway's URL.
-fn curl(gateway: &Gateway, file: &str, host: &str, arguments: &str) -> Result<String, String> {
+pub fn curl(gateway: &Gateway, file: &str, host: &str, arguments: &str) -> Result<String, String> {
     let port = gateway.address.port();
     let arguments = arguments.replace(" @", &format!(" https://{host}:{port}"));
     let line = format!(

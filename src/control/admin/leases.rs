@@ -57,6 +57,10 @@ impl Admin {
                 StatusCode::NOT_FOUND,
                 format!("there is no lease {id}"),
             )),
+            Err(Failure::OwnerUnavailable) => Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                format!("lease {id} would be another replica's; ask the one that lists it"),
+            )),
             Err(Failure::StoreDown) => Err(Problem::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the lease store is failing; the lease ends once it works again",

@@ -96,7 +96,15 @@ impl Etcd {
         &self,
         call: impl AsyncFnOnce(&mut Client) -> Result<T, etcd_client::Error>,
     ) -> Result<T, EtcdError> {
-        self.call_member(&self.member(), CALL_LIMIT, call).await
+        self.call_within(CALL_LIMIT, call).await
+    }
+
+    pub async fn call_within<T>(
+        &self,
+        limit: Duration,
+        call: impl AsyncFnOnce(&mut Client) -> Result<T, etcd_client::Error>,
+    ) -> Result<T, EtcdError> {
+        self.call_member(&self.member(), limit, call).await
     }
 
     /// Tries each endpoint once. For commands, and calls that can be repeated.

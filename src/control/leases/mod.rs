@@ -7,6 +7,9 @@
 mod caller;
 mod cleanup;
 mod embedded;
+mod moves;
+#[cfg(feature = "etcd")]
+mod replicated;
 mod seats;
 mod store;
 mod view;
@@ -14,13 +17,16 @@ mod view;
 use std::collections::HashSet;
 use std::io;
 
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
 pub use caller::Caller;
+pub use moves::Replication;
 pub use view::{LeaseCounts, LeasePage, LeaseView};
 
 use super::catalog::Catalog;
+use super::extension::Metrics;
 use super::local::{Leftover, Local};
 use super::outbox::Outbox;
 use super::sleep_until;
@@ -30,6 +36,7 @@ use crate::link::{self, Change, Ending, LeaseOrder, LeaseReport, Order, Workers}
 use crate::model::{EndReason, Failure, LeaseId, LeaseSettings, Partition};
 use cleanup::Cleanup;
 use embedded::Embedded;
+use moves::Moving;
 pub use seats::Seats;
 use store::{Store, StoreError};
 
@@ -49,6 +56,7 @@ pub enum Event {
     Committed(Result<(), StoreError>),
     /// No worker admits these leases any more.
     Revoked(Vec<(LeaseId, EndReason)>),
+    Move(Moving),
     Due,
 }
 
@@ -57,6 +65,8 @@ pub enum Event {
 pub struct Stored {
     records: Vec<(LeaseId, Record)>,
     scratch_folders: HashSet<LeaseId>,
+    /// The partitions that new leases go to. A replica is told its own later.
+    partitions: Vec<Partition>,
 }
 
 pub struct Leases {
@@ -74,6 +84,9 @@ pub struct Leases {
     /// Creates that count against `max` and are not durable yet.
     creating: usize,
     counts: LeaseCounts,
+    moves: mpsc::UnboundedReceiver<Moving>,
+    /// One that waits for its time.
+    moving: Option<Moving>,
 }
 
 impl Leases {
@@ -89,6 +102,8 @@ impl Leases {
             entered: HashSet::new(),
             creating: 0,
             counts: LeaseCounts::default(),
+            moves: mpsc::unbounded_channel().1,
+            moving: None,
         }
     }
 
@@ -97,12 +112,43 @@ impl Leases {
         let (store, records) = Embedded::open(state.lease_store())
             .await
             .map_err(io::Error::other)?;
+        self.begin_with(store, records, Partition::all().collect(), state)
+            .await
+    }
+
+    /// Takes a place among the replicas. The leases are those that this one had, if it has been
+    /// away only briefly.
+    #[cfg(feature = "etcd")]
+    pub async fn join(
+        &mut self,
+        state: &StateDir,
+        (replication, metrics): (&Replication, Metrics),
+    ) -> io::Result<Stored> {
+        let joined = replicated::join(replication, state, &self.workers, &metrics).await?;
+        self.moves = joined.moves;
+        self.begin_with(joined.store, joined.records, Vec::new(), state)
+            .await
+    }
+
+    #[cfg(not(feature = "etcd"))]
+    pub async fn join(&mut self, _: &StateDir, _: (&Replication, Metrics)) -> io::Result<Stored> {
+        Err(io::Error::other(crate::model::EtcdAccess::NOT_BUILT))
+    }
+
+    async fn begin_with(
+        &mut self,
+        store: impl Store + 'static,
+        records: Vec<(LeaseId, Record)>,
+        partitions: Vec<Partition>,
+        state: &StateDir,
+    ) -> io::Result<Stored> {
         self.journal = Journal::new(store.batch_limit());
         self.store = Some(Box::new(store));
         let scratch_folders = cleanup::scratch_folders(state.scratch()).await?;
         Ok(Stored {
             records,
             scratch_folders,
+            partitions,
         })
     }
 
@@ -123,7 +169,8 @@ impl Leases {
             }
         }
         for (worker, share) in shares.into_iter().enumerate() {
-            let partitions = Partition::all().filter(|it| it.worker(mailboxes.len()) == worker);
+            let partitions = (stored.partitions.iter().copied())
+                .filter(|it| it.worker(mailboxes.len()) == worker);
             mailboxes[worker].send(Order::Lease(LeaseOrder::Restore(
                 partitions.collect(),
                 share,
@@ -154,6 +201,8 @@ impl Leases {
 
     pub fn hear(&mut self, report: LeaseReport, around: &mut Around) {
         match report {
+            LeaseReport::Create(id, _) if !self.holds(id) => {}
+            LeaseReport::Locate(asker) => self.store.iter().for_each(|it| it.locate(asker)),
             LeaseReport::Create(id, record) => match self.check_room(around.catalog.leases()) {
                 Ok(()) => {
                     self.creating += 1;
@@ -161,7 +210,8 @@ impl Leases {
                 }
                 Err(failure) => self.settle([(id, Err(failure))]),
             },
-            LeaseReport::End(endings) => {
+            LeaseReport::End(mut endings) => {
+                endings.retain(|it| self.holds(it.id));
                 for Ending {
                     id,
                     record,
@@ -180,7 +230,10 @@ impl Leases {
                 function,
                 after_loss,
             } => {
-                let outcome = self.seats.sit(id, *record, &function, after_loss, around);
+                let outcome = match self.holds(id) {
+                    true => self.seats.sit(id, *record, &function, after_loss, around),
+                    false => Err(Failure::OwnerUnavailable),
+                };
                 // The seat has to reach the worker before the answer does.
                 around.outbox.flush();
                 let answer =
@@ -195,6 +248,7 @@ impl Leases {
     pub async fn wait(&mut self) -> Event {
         tokio::select! {
             Some(Ok(event)) = self.tasks.join_next() => event,
+            Some(moving) = self.moves.recv() => Event::Move(moving),
             () = self.cleanup.wait(), if !self.is_cleanup_paused => Event::Due,
             () = sleep_until(self.journal.next_due()) => Event::Due,
         }
@@ -205,6 +259,7 @@ impl Leases {
             Event::Committed(Ok(())) => self.committed(around),
             Event::Committed(Err(cause)) => self.commit_failed(&cause, around),
             Event::Revoked(ended) => self.finish_ends(ended),
+            Event::Move(moving) => self.moving = Some(moving),
             Event::Due => {}
         }
     }
@@ -215,7 +270,14 @@ impl Leases {
         if !self.is_cleanup_paused {
             self.cleanup.act(&mut self.seats, &mut self.journal, around);
         }
+        if self.make_move(around) {
+            return self.act(around);
+        }
         self.commit();
+    }
+
+    pub fn note_drain(&self) {
+        self.store.iter().for_each(|it| it.note_drain());
     }
 
     /// Commits what waits, unless the store fails, and closes it.
@@ -245,6 +307,11 @@ impl Leases {
             store_is_failing: self.journal.is_failing(),
             ..self.counts
         }
+    }
+
+    /// A report may still come about a lease whose partition has just been lost.
+    fn holds(&self, id: LeaseId) -> bool {
+        self.store.as_ref().is_none_or(|it| it.holds(id))
     }
 
     fn check_room(&self, settings: Option<&LeaseSettings>) -> Result<(), Failure> {

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::{Around, LeaseJournal};
 use crate::control::local::{Fate, Leftover, Local};
 use crate::control::view::{InstanceView, ProcessCounts};
+use crate::lease::ownership::Partitions;
 use crate::lease::{Record, Write};
 use crate::link::Change;
 use crate::model::{
@@ -218,6 +219,18 @@ impl Seats {
             self.close(&name, around);
         }
         true
+    }
+
+    /// Each with whether its lease lives.
+    pub(super) fn tenants_in(
+        &self,
+        partitions: &Partitions,
+    ) -> impl Iterator<Item = (LeaseId, bool)> {
+        let tenants = self
+            .tenants
+            .iter()
+            .map(|(id, it)| (*id, it.record.is_some()));
+        tenants.filter(|(id, _)| partitions.contains(&id.partition()))
     }
 
     pub(super) fn has_tenant(&self, id: LeaseId) -> bool {

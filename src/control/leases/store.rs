@@ -3,7 +3,9 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
+use crate::lease::ownership::Partitions;
 use crate::lease::{Record, Write};
+use crate::link::Ticket;
 use crate::model::LeaseId;
 
 /// Writes in which no lease appears twice.
@@ -28,4 +30,21 @@ pub trait Store {
 
     /// Lets another process open the store. A later commit opens it again.
     fn close(&self) -> Pending<()>;
+
+    /// Whether the lease's partition is this gateway's. Only a store that replicas share has
+    /// anything to say to this and to what follows.
+    fn holds(&self, _: LeaseId) -> bool {
+        true
+    }
+
+    /// Writes no more to these partitions. Returns how many living leases they held.
+    fn abandon(&self, _: &Partitions) -> u64 {
+        0
+    }
+
+    /// Answers a [`LeaseReport::Locate`](crate::link::LeaseReport::Locate).
+    fn locate(&self, _: Ticket) {}
+
+    /// No client reaches this gateway any more.
+    fn note_drain(&self) {}
 }

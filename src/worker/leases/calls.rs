@@ -18,7 +18,7 @@ use crate::worker::call::Call;
 use crate::worker::connection::Client;
 
 /// A call that the store has not settled by then gets 503. The change may still come about.
-const STORE_PATIENCE: Duration = Duration::from_secs(10);
+pub const STORE_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Client<'_> {
     pub async fn serve_lease_api(

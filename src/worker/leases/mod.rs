@@ -2,9 +2,10 @@
 //!
 //! As a caller it reads lease requests (`front`), asks each lease's owner (`calls`) and keeps the
 //! answers that let it admit invocations by itself (`passes`). As an `owner` it decides about the
-//! leases of its own shard.
+//! leases of its own shard. What another replica owns, it sends there (`forward`).
 
 mod calls;
+mod forward;
 mod front;
 mod owner;
 mod passes;
@@ -13,6 +14,7 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
+pub use forward::Errand;
 pub use front::ApiCall;
 pub use passes::LeaseUse;
 
@@ -21,6 +23,7 @@ use super::alarms::Alarm;
 use super::tickets::Tickets;
 use crate::link::{Handover, LeaseMail, LeaseOrder, LeaseOutcome, PeerOrder};
 use crate::model::{Failure, LeaseId, Tick};
+use forward::Replicas;
 use owner::{Asker, Owner};
 use passes::Passes;
 
@@ -29,6 +32,9 @@ pub struct Leases {
     owner: RefCell<Owner>,
     passes: RefCell<Passes>,
     tickets: Tickets<LeaseOutcome>,
+    /// Only for a gateway that is one of several.
+    replicas: RefCell<Option<Replicas>>,
+    pub forwarded: Cell<u64>,
     /// When the timer's task runs next, and how to bring that forward.
     timer: Cell<Option<(Tick, Waker)>>,
 }

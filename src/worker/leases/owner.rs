@@ -1,11 +1,13 @@
 //! The leases that this worker decides, and the calls that wait for the store to settle one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use ring::rand::{SystemRandom, generate};
 
+use super::forward::Replicas;
 use crate::lease::api::Wish;
 use crate::lease::token::{Claim, Mint, Token};
 use crate::lease::{Due, Lease, Record, Refusal, Shard, Terms};
@@ -13,13 +15,15 @@ use crate::link::{
     Deadline, Ending, Handover, LeaseAnswer, LeaseCall, LeaseMail, LeaseOrder, LeaseOutcome,
     LeaseReport, Living, Reply, Report, Ticket, Verb,
 };
-use crate::model::{EndReason, Failure, LeaseId, Renewal, Tick};
+use crate::model::{EndReason, Failure, LeaseId, Partition, Place, Placement, Renewal, Tick};
 use crate::worker::Worker;
 
 /// The timer looks at this many leases, about 0.1 ms of work, before requests get a turn.
 const DUE_PER_TURN: usize = 512;
 /// A pass lasts at least this long while the shard is paused and deadlines do not count.
 const PAUSED_PASS: Duration = Duration::from_millis(100);
+/// An adopted lease gets this on top of its TTL, for its partition to be announced.
+const ADOPTION_MARGIN: Duration = Duration::from_secs(1);
 /// With this many calls waiting for the store, further ones get 503.
 const MAX_PARKED_CALLS: usize = 65_536;
 
@@ -129,6 +133,11 @@ impl Owner {
             _ => return Some(Err(Failure::HandingOver)),
         }
         let decided = match self.shard.get(&call.id) {
+            None if !matches!(worker.place_of(call.id), Place::Here | Place::Vacant) => {
+                return Some(Err(Failure::OwnerUnavailable));
+            }
+            // Whoever has adopted its partition meanwhile may know it.
+            None if self.shard.is_paused(worker.now()) => Err(Refusal::Paused),
             None => Err(Refusal::Ended),
             Some(lease) if call.digest.is_some_and(|it| it != lease.value.terms.digest) => {
                 return Some(Err(Failure::TokenWrong));
@@ -204,26 +213,20 @@ impl Owner {
         match order {
             LeaseOrder::Restore(partitions, leases) => {
                 self.mint.add(partitions);
-                self.shard.reserve(leases.len());
-                for (id, Record { ttl, terms, .. }) in leases {
-                    self.mint.pass(id);
-                    self.shard.restore(
-                        id,
-                        ttl,
-                        Kept {
-                            terms,
-                            was_entered: false,
-                        },
-                        Tick::ZERO,
-                    );
+                self.take_in(leases, |_| Tick::ZERO);
+            }
+            LeaseOrder::Adopt(leases) => self.take_in(leases, |ttl| now + ttl + ADOPTION_MARGIN),
+            LeaseOrder::Place(placement) => self.place(worker, placement),
+            LeaseOrder::Authorize(until) => {
+                let was_paused = self.shard.is_paused(now);
+                self.shard.authorize(until, now);
+                if was_paused != self.shard.is_paused(now) {
+                    self.ask_again(worker);
                 }
             }
             LeaseOrder::Reprieve => {
                 self.shard.reprieve(now);
-                // A call that found its lease overdue would wait for an end that is off.
-                for (asker, call) in self.unpark_all() {
-                    self.take(worker, asker, call);
-                }
+                self.ask_again(worker);
             }
             LeaseOrder::Begin => self.is_expiring = true,
             LeaseOrder::Settled(outcomes) => {
@@ -259,6 +262,9 @@ impl Owner {
                 };
                 match self.shard.get(&id) {
                     Some(_) => self.take(worker, Asker::Operator(reply), call),
+                    None if matches!(worker.place_of(id), Place::Peer(_) | Place::Moving) => {
+                        _ = reply.send(Err(Failure::OwnerUnavailable))
+                    }
                     None => _ = reply.send(Err(Failure::LeaseEnded)),
                 }
             }
@@ -267,6 +273,49 @@ impl Owner {
                 limit,
                 reply,
             } => _ = reply.send(self.list(after, limit, now)),
+        }
+    }
+
+    fn take_in(&mut self, leases: Vec<(LeaseId, Record)>, deadline: impl Fn(Duration) -> Tick) {
+        self.shard.reserve(leases.len());
+        for (id, Record { ttl, terms, .. }) in leases {
+            self.mint.pass(id);
+            let kept = Kept {
+                terms,
+                was_entered: false,
+            };
+            self.shard.restore(id, ttl, kept, deadline(ttl));
+        }
+    }
+
+    fn place(&mut self, worker: &Worker, placement: Arc<Placement>) {
+        self.mint.confine_to(placement.homes[worker.number]);
+        let previous = worker.leases.replicas.take();
+        let replicas = Replicas::new(placement.clone(), previous.as_ref());
+        worker.leases.replicas.replace(Some(replicas));
+        let was_here = |it| {
+            previous
+                .as_ref()
+                .is_some_and(|old| old.placement.of(it) == Place::Here)
+        };
+        if Partition::all().any(|it| was_here(it) && placement.of(it) != Place::Here) {
+            let is_gone = |id: LeaseId| placement.of(id.partition()) != Place::Here;
+            let gone: Vec<_> = self
+                .shard
+                .keys()
+                .copied()
+                .filter(|id| is_gone(*id))
+                .collect();
+            gone.iter().for_each(|id| self.shard.forget(id));
+            worker.leases.passes.borrow_mut().drop_those(is_gone);
+            self.ask_again(worker);
+        }
+    }
+
+    /// A call that found its lease overdue would wait for an end that is off.
+    fn ask_again(&mut self, worker: &Worker) {
+        for (asker, call) in self.unpark_all() {
+            self.take(worker, asker, call);
         }
     }
 
@@ -311,6 +360,10 @@ impl Owner {
         for (asker, call) in parked {
             match (outcome, first_deadline.zip(self.shard.get(&id))) {
                 (Err(failure), _) => asker.tell(worker, Err(failure)),
+                // An adopter may have begun its TTL already.
+                (Ok(()), Some(_)) if self.shard.is_paused(worker.now()) => {
+                    asker.tell(worker, Err(Failure::StoreDown));
+                }
                 // Only its creator has the token yet.
                 (Ok(()), Some((deadline, lease))) if call.digest.is_some() => {
                     asker.tell(

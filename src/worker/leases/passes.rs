@@ -122,6 +122,11 @@ impl Passes {
         }
     }
 
+    /// Their leases have not ended, but are another replica's now.
+    pub fn drop_those(&mut self, is_gone: impl Fn(LeaseId) -> bool) {
+        self.passes.retain(|id, _| !is_gone(*id));
+    }
+
     /// Returns when to call it again.
     pub fn release_unused(&mut self, worker: &Worker) -> Tick {
         let now = worker.now();

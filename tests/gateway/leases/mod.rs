@@ -200,12 +200,20 @@ impl Hook {
 
 /// One request on a new connection to a gateway that may die. `None` without a whole reply.
 pub fn try_call(address: SocketAddr, request: &str) -> Option<(u16, Value)> {
+    try_call_within(address, request, PATIENCE)
+}
+
+pub fn try_call_within(
+    address: SocketAddr,
+    request: &str,
+    patience: std::time::Duration,
+) -> Option<(u16, Value)> {
     use std::io::{Read, Write};
     let request = request
         .replacen('|', "|Connection: close|", 1)
         .replace('|', "\r\n");
     let (mut stream, mut reply) = (std::net::TcpStream::connect(address).ok()?, String::new());
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.set_read_timeout(Some(patience)).ok()?;
     stream.write_all(request.as_bytes()).ok()?;
     stream.read_to_string(&mut reply).ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
