@@ -14,12 +14,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::{
     contender::{Contender, Kind, Kind::Fngate, Running},
     goal::Goal::AtMost,
-    leases::etcd::Etcd,
+    leases::{etcd::Etcd, gateway::metric},
     load::traffic::request,
     net::{self, PATIENCE},
     rows::Row,
@@ -102,7 +102,7 @@ fn measure(contender: &Contender, gateway: &Running, etcd: &Running) -> Result<F
     let mut create = |ids: Range<u32>| {
         let totals = || {
             let cpu = |process: &Running| anyhow::Ok(process.cpu_time()?.as_secs_f64() * 1e6);
-            anyhow::Ok([counter(etcd, RECEIVED)?, cpu(gateway)?, cpu(etcd)?])
+            anyhow::Ok([metric(etcd.listen, RECEIVED)?, cpu(gateway)?, cpu(etcd)?])
         };
         let (count, before) = (ids.len() as f64, totals()?);
         let time = call(&mut clients, "PUT", "/client/v1/lease", ids)?;
@@ -117,12 +117,15 @@ fn measure(contender: &Contender, gateway: &Running, etcd: &Running) -> Result<F
     let rounds = rounds.collect::<Result<Vec<_>>>()?;
     let [micros, bytes, ours, etcds] = [0, 1, 2, 3].map(|it| median(rounds.iter().map(|r| r[it])));
 
-    let (writes, before) = (counter(etcd, WRITES)?, counter(etcd, RECEIVED)?);
+    let (writes, before) = (metric(etcd.listen, WRITES)?, metric(etcd.listen, RECEIVED)?);
     let path = "/client/v1/lease/keepalive";
     let time = call(&mut clients, "POST", path, 0..RENEWALS)?;
-    let (writes, renewed) = (counter(etcd, WRITES)? - writes, counter(etcd, RECEIVED)?);
+    let (writes, renewed) = (
+        metric(etcd.listen, WRITES)? - writes,
+        metric(etcd.listen, RECEIVED)?,
+    );
     sleep(time);
-    let idle = counter(etcd, RECEIVED)? - renewed;
+    let idle = metric(etcd.listen, RECEIVED)? - renewed;
 
     let series = |costs, details| Series {
         contender: contender.clone(),
@@ -165,15 +168,6 @@ fn call(clients: &mut [TcpStream], method: &str, path: &str, ids: Range<u32>) ->
         }
     }
     Ok(start.elapsed())
-}
-
-fn counter(etcd: &Running, name: &str) -> Result<f64> {
-    let mut stream = TcpStream::connect(etcd.listen)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-    let page = std::io::read_to_string(stream)?;
-    let value = (page.lines()).find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    Ok(value.with_context(|| format!("no {name}"))?.parse()?)
 }
 
 fn start_gateway(contender: &Contender, etcd: SocketAddr) -> Result<Running> {

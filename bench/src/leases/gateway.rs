@@ -68,6 +68,15 @@ impl Home {
     }
 
     pub fn start(&self, contender: &Contender, cpu: usize) -> Result<Gateway> {
+        self.start_with(contender, cpu, &[])
+    }
+
+    pub fn start_with(
+        &self,
+        contender: &Contender,
+        cpu: usize,
+        flags: &[String],
+    ) -> Result<Gateway> {
         let folder = tempfile::Builder::new().prefix("fngate-bench").tempdir()?;
         let socket = folder.path().join("function.sock");
         let function = Address::Unix(socket.clone()).listen()?;
@@ -98,7 +107,8 @@ impl Home {
         ]);
         command
             .args(["--workers", workers, "--io", "uring", "--state"])
-            .arg(self.0.path());
+            .arg(self.0.path())
+            .args(flags);
         let mut running = contender.spawn(command, listen, folder, cpu)?;
         let ready = running.wait_until(PATIENCE, || {
             net::get(admin, "/readyz").is_ok_and(|it| it.status == Some(200))
@@ -142,13 +152,20 @@ impl Gateway {
 }
 
 pub fn living_leases(admin: SocketAddr) -> Result<usize> {
-    let mut client = Client::connect(admin)?;
-    client.send(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
-    let page = client.reply(200)?;
-    let value = page
-        .lines()
-        .find_map(|line| line.strip_prefix("fngate_leases "));
-    Ok(value.context("no metric fngate_leases")?.parse()?)
+    Ok(metric(admin, "fngate_leases")? as usize)
+}
+
+/// The sum of a metric's series.
+pub fn metric(server: SocketAddr, name: &str) -> Result<f64> {
+    let (Client(mut client), mut page) = (Client::connect(server)?, String::new());
+    // In this version, the page comes without chunks.
+    (client.get_mut()).write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
+    client.read_to_string(&mut page)?;
+    let series = (page.lines()).filter(|line| line.split(['{', ' ']).next() == Some(name));
+    let values = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+    values
+        .reduce(|sum, it| sum + it)
+        .with_context(|| format!("no metric {name}"))
 }
 
 /// A blocking client, for the few calls whose bodies matter.

@@ -1,7 +1,8 @@
 //! The lease rows: fngate beside etcd's own leases.
 
 pub mod etcd;
-mod gateway;
+pub mod gateway;
+mod replicas;
 mod workloads;
 
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
     goal::Goal::{AtMost, Lead},
     rows::Row,
 };
+use replicas::Replicas;
 
 pub fn rows() -> Vec<Row> {
     vec![
@@ -56,6 +58,35 @@ pub fn rows() -> Vec<Row> {
             contenders: &[FngatePair, FngateLeased],
             workload: Box::new(workloads::Invocations),
             goals: vec![(FngateLeased, Lead(0.87, &[FngatePair]))],
+        },
+        Row {
+            name: "replica-create",
+            title: "Durable creates on etcd with 500,000 leases, 256 clients",
+            contenders: &[Fngate],
+            workload: Box::new(Replicas::Creates),
+            goals: vec![(Fngate, AtMost(1e6 / 20_000.0))],
+        },
+        Row {
+            name: "replica-bytes",
+            title: "Bytes sent to etcd per create, with 200,000 leases against none",
+            contenders: &[Fngate],
+            workload: Box::new(Replicas::Bytes),
+            goals: vec![(Fngate, AtMost(1.05))],
+        },
+        Row {
+            name: "replica-renew",
+            title: "Messages to etcd that renewals add",
+            contenders: &[Fngate],
+            workload: Box::new(Replicas::Renewals),
+            // Two spans of one length differ by a few keep-alives.
+            goals: vec![(Fngate, AtMost(0.1))],
+        },
+        Row {
+            name: "replica-forward",
+            title: "CPU time of a leased call through another replica, against a direct one",
+            contenders: &[FngateLeased],
+            workload: Box::new(Replicas::Forwarding),
+            goals: vec![(FngateLeased, AtMost(2.5))],
         },
     ]
 }

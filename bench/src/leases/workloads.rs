@@ -1,6 +1,7 @@
 //! What the lease rows measure.
 
 use std::{
+    os::fd::OwnedFd,
     thread,
     time::{Duration, Instant},
 };
@@ -48,15 +49,10 @@ struct Turn {
 
 impl Loaded {
     fn fngate(home: Home, gateway: Gateway, requests: Vec<Bytes>, status: u16) -> Result<Self> {
-        let traffic = Traffic {
-            status,
-            body_length: None,
-            ..Traffic::new(requests, Reply::sized(0))
-        };
         let Gateway {
             running, function, ..
         } = gateway;
-        let load = Load::new(Address::Tcp(running.listen), function, traffic, CLIENTS)?.into();
+        let load = lease_calls(&running, function, requests, status)?.into();
         Ok(Self::Fngate {
             load,
             running,
@@ -85,6 +81,20 @@ impl Loaded {
             per_second,
         })
     }
+}
+
+pub fn lease_calls(
+    gateway: &Running,
+    function: OwnedFd,
+    requests: Vec<Bytes>,
+    status: u16,
+) -> Result<Load> {
+    let traffic = Traffic {
+        status,
+        body_length: None,
+        ..Traffic::new(requests, Reply::sized(0))
+    };
+    Load::new(Address::Tcp(gateway.listen), function, traffic, CLIENTS)
 }
 
 /// All stay running and take turns, in a new order each round.
