@@ -25,7 +25,7 @@ use crate::{
 
 const REPEATS: usize = 3;
 /// Each takes two descriptors here and two in the proxy.
-const STREAMS: usize = MAX_CLIENTS - 200;
+const STREAMS: usize = MAX_CLIENTS - 1200;
 const STREAMS_PER_SECOND: f64 = 3000.0;
 const COMMANDS: [&str; 5] = [
     "check",

@@ -299,6 +299,8 @@ impl Gateway {
                 error!("the config is broken, so the running one stays\n{problem}");
             }
         }
+        // Reading a config frees much, and an idle allocator would keep it.
+        mimalloc::collect(true);
     }
 
     fn check_exposure(&self, config: Config) -> Result<Config, String> {
