@@ -12,7 +12,10 @@ fn stall(meanwhile: impl Fn(&Store)) {
     let (store, hook) = (Store::start(1), Hook::new(|_| 200));
     let config = config("", &hook.key());
     let replicas = [(); 2].map(|()| Replica::join(&store, &config));
-    let leases: Vec<_> = (0..100).map(|it| replicas[it % 2].lease(TTL)).collect();
+    let leases: Vec<_> = replicas
+        .iter()
+        .flat_map(|it| it.many_leases(50, TTL))
+        .collect();
     let (leaver, stayers) = leases.split_first().unwrap();
     let (has_left, is_over) = (AtomicBool::new(false), AtomicBool::new(false));
     thread::scope(|threads| {
@@ -29,7 +32,7 @@ fn stall(meanwhile: impl Fn(&Store)) {
             }
         });
         let _stops_the_renewals = Raise(&is_over);
-        let warm = || [0, 1].map(|it| Process::behind(replicas[0].call(&stayers[it], "/a")));
+        let warm = || [0, 98].map(|it| Process::behind(replicas[0].call(&stayers[it], "/a")));
         let (instances, left) = (warm(), replicas[1].instance(leaver));
 
         store.members[0].signal(Signal::STOP);
