@@ -18,6 +18,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{sleep, timeout};
 
 use super::Error;
+use super::args::address;
 use crate::control::Caller;
 use crate::lease::api::TOKEN_FIELD;
 use crate::model::Params;
@@ -28,11 +29,11 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct WithLeaseArgs {
-    /// The gateway's public listener
-    #[arg(long, env = "FNGATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8888", value_parser = super::args::address)]
-    listen: SocketAddr,
+    /// The gateway's public listener [default: $FNGATE_URL, $FNGATE_LISTEN or 127.0.0.1:8888]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
     /// The gateway's URL, in place of --listen
-    #[arg(long, env = "FNGATE_URL", value_name = "URL")]
+    #[arg(long, value_name = "URL")]
     url: Option<String>,
     /// How long the lease outlives this process if it is killed [default: the gateway's `ttl`]
     #[arg(long, value_name = "TIME")]
@@ -46,6 +47,26 @@ pub struct WithLeaseArgs {
     /// It gets $FNGATE_LEASE (the token), $FNGATE_LEASE_ID and $FNGATE_URL
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
+}
+
+impl WithLeaseArgs {
+    /// Either flag beats either variable, which clap's `env` cannot express.
+    fn gateway_url(&self) -> Result<String, String> {
+        let variable = |name| std::env::var(name).ok().filter(|it| !it.is_empty());
+        let at = |listen: SocketAddr| format!("http://{listen}");
+        let flag = self.url.clone().or(self.listen.map(at));
+        if let Some(url) = flag.or_else(|| variable("FNGATE_URL")) {
+            return Ok(url);
+        }
+        let listen = address(
+            variable("FNGATE_LISTEN")
+                .as_deref()
+                .unwrap_or("127.0.0.1:8888"),
+        );
+        listen
+            .map(at)
+            .map_err(|why| format!("$FNGATE_LISTEN: {why}"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -114,11 +135,7 @@ fn pass_on(signal: Signal, child: &Child) {
 
 impl Holder {
     async fn take(args: &WithLeaseArgs) -> Result<Self, String> {
-        let url = args
-            .url
-            .clone()
-            .unwrap_or_else(|| format!("http://{}", args.listen));
-        let url = url.trim_end_matches('/').to_owned();
+        let url = args.gateway_url()?.trim_end_matches('/').to_owned();
         let caller = Caller::with_system_roots();
         let mut request = Request::post(format!("{url}/_fngate/leases"));
         if let Some(key) = &args.key {

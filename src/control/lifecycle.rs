@@ -1,5 +1,6 @@
 //! The gateway's life in order: load, listen, serve, perhaps hand over, drain, stop.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::TcpListener;
 use std::pin::{Pin, pin};
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinSet, LocalSet, spawn_local};
+use tokio::task::{JoinHandle, JoinSet, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 use tracing::{field, info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
@@ -192,6 +193,14 @@ async fn live(setup: Setup) -> io::Result<()> {
     }
 
     let stage = gateway.stage.clone();
+    // Finished once the predecessor, if there is one, holds nothing any more.
+    let outliving = RefCell::new(None::<JoinHandle<()>>);
+    let has_predecessor = || {
+        outliving
+            .borrow()
+            .as_ref()
+            .is_some_and(|it| !it.is_finished())
+    };
     let begin = async {
         if let Some(loaded) = on_loaded
             && loaded.await.is_err()
@@ -208,7 +217,8 @@ async fn live(setup: Setup) -> io::Result<()> {
             workers.mailboxes()[0].send(Order::ListenPeer(replication.listener));
         }
         if let Some(predecessor) = predecessor {
-            spawn_local(predecessor.outlive(workers.clone(), borrowed_sender));
+            let outlive = predecessor.outlive(workers.clone(), borrowed_sender);
+            outliving.replace(Some(spawn_local(outlive)));
         }
         workers.ask(Order::Confirm).await;
         stage.set(Stage::Serving);
@@ -234,6 +244,13 @@ async fn live(setup: Setup) -> io::Result<()> {
                 warn!("SIGUSR2 is refused with --etcd; restart the replicas one at a time instead");
                 continue;
             }
+            // Its slots and holds cannot be passed on a second time.
+            Ok(Told::Upgrade) if has_predecessor() => {
+                warn!(
+                    "SIGUSR2 is refused until the previous process has drained; send it again then"
+                );
+                continue;
+            }
             Ok(Told::Upgrade) if stage.get() == Stage::Serving => {}
             Ok(Told::Upgrade) => {
                 warn!("SIGUSR2 is ignored until the gateway serves");
@@ -254,7 +271,7 @@ async fn live(setup: Setup) -> io::Result<()> {
     };
     handover::forget_listeners();
     gateway.notify(Notice::Draining);
-    let drain = drain(&workers, setup.drain, &mut stop_signals);
+    let drain = drain(&workers, outliving.take(), setup.drain, &mut stop_signals);
     let (served, drained) = match served {
         Ok(Some(successor)) => {
             admin.acceptors.take();
@@ -275,9 +292,22 @@ async fn live(setup: Setup) -> io::Result<()> {
     served.and(drained).inspect(|()| info!("stopped"))
 }
 
-async fn drain(workers: &Workers, limit: Duration, stop_signals: &mut StopSignals) {
+async fn drain(
+    workers: &Workers,
+    outliving: Option<JoinHandle<()>>,
+    limit: Duration,
+    stop_signals: &mut StopSignals,
+) {
     info!(limit = %humantime::format_duration(limit), "draining");
-    let mut drained = pin!(workers.ask(Order::Drain));
+    let mut drained = pin!(async {
+        workers.ask(Order::Drain).await;
+        // A predecessor's requests use instances that this process is about to stop.
+        if let Some(outliving) = outliving {
+            let _ = outliving.await;
+            // It may have passed on connections meanwhile.
+            workers.ask(Order::Drain).await;
+        }
+    });
     tokio::select! {
         biased;
         _ = &mut drained => return,

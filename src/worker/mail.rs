@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::{Phase, Worker, accept, connection, leases};
-use crate::link::{MailboxFull, Order, PeerOrder, Reply, WorkerStats};
+use crate::link::{LeaseOrder, MailboxFull, Order, PeerOrder, Reply, WorkerStats};
 use crate::model::{Failure, Listener};
 use crate::sys::reactor::{self, ReceiveGroup, Receiver, Socket};
 
@@ -134,6 +134,7 @@ fn obey(worker: &'static Worker, order: Order) {
         }
         Order::Drain(reply) => {
             enter(worker, Phase::Draining);
+            leases::obey(worker, LeaseOrder::Reprieve);
             reactor::spawn(report_drained(worker, reply));
         }
         Order::Cut => enter(worker, Phase::Cut),

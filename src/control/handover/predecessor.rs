@@ -19,6 +19,7 @@ use crate::control::local::Member;
 use crate::control::off_thread;
 use crate::control::outbox::Outstanding;
 use crate::link::{Handover, LeaseOrder, Order, Parcel, Workers};
+use crate::sys::process::restore_file_limit_in;
 
 /// For the successor to read its config, and a cluster if it serves one. Nothing is held meanwhile.
 const VALIDATION_LIMIT: Duration = Duration::from_secs(60);
@@ -113,6 +114,7 @@ impl Successor {
                 .args(arguments)
                 .env(VARIABLE, "1")
                 .stdin(OwnedFd::from(theirs));
+            restore_file_limit_in(&mut command);
             let child = command
                 .spawn()
                 .map_err(|why| io::Error::other(format!("cannot run {program:?}: {why}")))?;

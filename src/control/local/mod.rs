@@ -160,14 +160,15 @@ impl Local {
             let (function, group) = (child.record.function.clone(), child.record.group.clone());
             let pid = child.pid().map(|pid| pid.as_raw_pid());
             let spec = self.spec(&function).cloned();
-            let spec =
-                spec.filter(|spec| pid.is_some() && !retired && child.record.runs_like(spec));
+            let instance = outbox.ids.issue();
+            let borrowed = outbox.borrow(&function, &child.record.address, instance);
+            // With `stop`, `run` may have exited and left a server that the predecessor vouches for.
+            let runs = pid.is_some() || (borrowed && child.record.launch.stop.is_some());
+            let spec = spec.filter(|spec| runs && !retired && child.record.runs_like(spec));
             let wanted = spec.is_some();
             let verb = if wanted { "adopting" } else { "stopping" };
             info!(%function, pid, "{verb} an instance that an earlier gateway left");
 
-            let instance = outbox.ids.issue();
-            let borrowed = outbox.borrow(&function, &child.record.address, instance);
             let mut life = self.enrol(&function, instance, spec.as_deref());
             life.is_ready = borrowed;
             let start = spec.map(|spec| (Instant::now(), spec.process.start_timeout));

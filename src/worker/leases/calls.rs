@@ -66,16 +66,14 @@ impl Client<'_> {
             return Ok(());
         }
         let function = call.route.targets[call.target].function.definition();
-        if !lease.is_seated && !function.has_seats() {
+        let tables = self.worker.tables.borrow();
+        // A seat outlasts an edit that makes its function a shared one.
+        let seat = tables.seat(lease.claim.id, &function.name);
+        if seat.is_none() && !lease.is_seated && !function.has_seats() {
             return Ok(());
         }
         let after_loss = lease.is_seated && call.function.newest_loan.get() > 0;
-        match self
-            .worker
-            .tables
-            .borrow()
-            .seat(lease.claim.id, &function.name)
-        {
+        match seat {
             Some(seat) if !after_loss => (call.function, lease.is_seated) = (seat.clone(), true),
             _ => {
                 let function = function.name.clone();

@@ -16,7 +16,7 @@ use crate::link::{
     LeaseReport, Living, Reply, Report, Ticket, Verb,
 };
 use crate::model::{EndReason, Failure, LeaseId, Partition, Place, Placement, Renewal, Tick};
-use crate::worker::Worker;
+use crate::worker::{Phase, Worker};
 
 /// The timer looks at this many leases, about 0.1 ms of work, before requests get a turn.
 const DUE_PER_TURN: usize = 512;
@@ -132,6 +132,10 @@ impl Owner {
             (Handover::None, _) | (Handover::Held, Verb::Renew | Verb::Enter) => {}
             _ => return Some(Err(Failure::HandingOver)),
         }
+        if worker.phase.get() != Phase::Serving {
+            // Nothing expires now, so a call on an overdue lease would wait in vain.
+            self.shard.reprieve(worker.now());
+        }
         let decided = match self.shard.get(&call.id) {
             None if !matches!(worker.place_of(call.id), Place::Here | Place::Vacant) => {
                 return Some(Err(Failure::OwnerUnavailable));
@@ -176,7 +180,9 @@ impl Owner {
     }
 
     pub fn next_due(&self, worker: &Worker) -> Tick {
-        let is_expiring = self.is_expiring && worker.check_handover().is_ok();
+        // Nobody can renew during a drain, and whoever serves next gives a full TTL.
+        let is_serving = worker.phase.get() == Phase::Serving && worker.check_handover().is_ok();
+        let is_expiring = self.is_expiring && is_serving;
         self.shard
             .next_due()
             .filter(|_| is_expiring)

@@ -165,3 +165,25 @@ fn a_mass_expiry_is_cleaned_up_a_few_at_a_time_with_retries() {
         "{peak:?} at once"
     );
 }
+
+#[test]
+fn a_lease_neither_expires_nor_stalls_its_calls_during_a_drain() {
+    let io = Io("auto");
+    let mut first = Setup::new(io, &config("", "")).start();
+    let mut running = first.send_get("/shared?until=go");
+    first.sandbox.wait_for_events("request", 1);
+    let lease = Lease::granted(&first.send(&create_request("", r#"{"ttl":"3s"}"#)).reply());
+    // A request that has begun keeps its connection through the drain.
+    let request = lease.request("GET", "/shared");
+    let mut late = first.send(request.strip_suffix('|').unwrap());
+    first.send(&lease.change("PUT")).reply().ok();
+    first.process.signal(Signal::TERM);
+    first.wait_for_log(&["draining"]);
+    let_pass(ms(3300));
+    late.send("|").reply().ok();
+    first.sandbox.open_gate("go");
+    running.reply().ok();
+    drop((late, running));
+    first.expect_clean_exit();
+    Lessor::within(io, first.sandbox.clone()).renew(&lease).ok();
+}

@@ -158,3 +158,18 @@ fn a_stop_command_that_fails_is_run_again() {
     instance.wait_until_reaped();
     assert_eq!(gateway.sandbox.events("term"), []);
 }
+
+#[test]
+fn a_lease_keeps_its_instance_when_the_function_becomes_a_shared_one() {
+    let gateway = Lessor::serve(Io("auto"), "", "");
+    let lease = gateway.lease("");
+    let instance = gateway.instance(&lease, "/a");
+    gateway.reload(&config("", "").replacen("scope: lease, ", "", 1));
+    let shared = eventually("the edit", || match gateway.get("/a") {
+        reply if reply.status() == 200 => Ok(Process::behind(reply)),
+        reply => Err(reply.status()),
+    });
+    assert_ne!(shared, instance);
+    assert_eq!(gateway.instance(&lease, "/a"), instance);
+    assert_eq!(gateway.instance(&gateway.lease(""), "/a"), shared);
+}

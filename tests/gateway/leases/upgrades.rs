@@ -82,7 +82,9 @@ impl Drop for Lineage {
     fn drop(&mut self) {
         let mut first = self.first.0.take().unwrap();
         if !std::thread::panicking() {
-            self.present.signal(Signal::TERM);
+            if self.present.is_running() {
+                self.present.signal(Signal::TERM);
+            }
             first.expect_clean_exit();
         }
     }
@@ -215,6 +217,49 @@ fn a_slot_and_an_outdated_instance_stay_with_the_request_that_has_them(io: Io) {
         Process::behind(running.reply())
     );
     Process::behind(outdated.reply()).wait_until_dead();
+}
+
+#[test]
+fn a_second_upgrade_is_refused_until_the_first_process_has_drained() {
+    let mut gateway = Lineage::start(Setup::new(Io("auto"), &config("", "")));
+    let mut running = gateway.send_get("/shared?until=go");
+    gateway.sandbox.wait_for_events("request", 1);
+    let first = gateway.upgrade();
+    gateway.present.signal(Signal::USR2);
+    gateway.wait_for_log(&["SIGUSR2 is refused until the previous process has drained"]);
+    gateway.sandbox.open_gate("go");
+    let instance = Process::behind(running.reply());
+    drop(running);
+    first.wait_until_dead();
+    gateway.admin("/readyz").ok();
+    gateway.upgrade();
+    assert_eq!(Process::behind(gateway.get("/shared")), instance);
+}
+
+#[test]
+fn a_stop_after_an_upgrade_waits_for_the_requests_of_the_old_process() {
+    let mut gateway = Lineage::start(Setup::new(Io("auto"), &config("", "")));
+    let mut running = gateway.send_get("/shared?until=go");
+    gateway.sandbox.wait_for_events("request", 1);
+    gateway.upgrade();
+    gateway.present.signal(Signal::TERM);
+    wait_for_value("the drains", 2, || gateway.count(r#""message":"draining""#));
+    let_pass(ms(500));
+    assert_eq!(gateway.sandbox.events("term"), []);
+    gateway.sandbox.open_gate("go");
+    running.reply().ok();
+    drop(running);
+    gateway.present.wait_until_dead();
+}
+
+#[test]
+fn an_instance_whose_run_has_exited_is_kept() {
+    let config = config("stop: 'true'", "").replacen("exec $FUNCTION", "$FUNCTION & exit 0", 1);
+    let mut gateway = Lineage::start(Setup::new(Io("auto"), &config));
+    let lease = gateway.lease("");
+    let instance = gateway.instance(&lease, "/a");
+    gateway.upgrade().wait_until_dead();
+    assert_eq!(gateway.instance(&lease, "/a"), instance);
 }
 
 #[test]
