@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{DecodingKey, Validation};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::model::{Jwt, JwtKey, Secret};
 
@@ -16,14 +16,22 @@ pub enum BadToken {
     BadSignature,
     /// Expired, or not valid yet.
     OutOfTime,
+    /// Its `iat` is in the future, which only Fission minds.
+    IssuedLater,
 }
 
 /// When a token holds, in Unix seconds. A claim that is absent sets no bound.
 #[derive(Clone, Copy, Debug, Deserialize)]
 struct Lifetime {
+    #[serde(default, deserialize_with = "never_null")]
     exp: Option<f64>,
     nbf: Option<f64>,
     iat: Option<f64>,
+}
+
+/// An issuer that writes `"exp": null` by mistake must not make a token that holds for ever.
+fn never_null<'de, D: Deserializer<'de>>(claim: D) -> Result<Option<f64>, D::Error> {
+    f64::deserialize(claim).map(Some)
 }
 
 /// One worker's verifier. It remembers good signatures, so a token's later uses cost a lookup.
@@ -82,13 +90,12 @@ impl Verifier {
             None => self.verify_signature(token)?,
         };
         let has_come = |time: f64| time as i64 <= now;
-        let holds = !lifetime.exp.is_some_and(has_come)
-            && lifetime.nbf.is_none_or(has_come)
-            && (!self.checks_issue_time || lifetime.iat.is_none_or(has_come));
-        if holds {
-            Ok(())
-        } else {
+        if lifetime.exp.is_some_and(has_come) || !lifetime.nbf.is_none_or(has_come) {
             Err(BadToken::OutOfTime)
+        } else if self.checks_issue_time && !lifetime.iat.is_none_or(has_come) {
+            Err(BadToken::IssuedLater)
+        } else {
+            Ok(())
         }
     }
 
@@ -137,6 +144,15 @@ mod tests {
                 Err(BadToken::OutOfTime)
             ]
         );
+    }
+
+    #[test]
+    fn a_null_expiry_and_a_future_issue_time_are_refused() {
+        let mut verifier = Verifier::for_fission(&Secret::new("key"));
+        let mut verify = |claims| verifier.verify(&token("key", claims), 10);
+        assert_eq!(verify(json!({"exp": null})), Err(BadToken::Malformed));
+        assert_eq!(verify(json!({"iat": 11})), Err(BadToken::IssuedLater));
+        assert_eq!(verify(json!({"iat": 10})), Ok(()));
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl Guard {
             // The function might read another than the one that was checked.
             (Some(_), _) if values.next().is_some() => Err(Failure::BadCredentials),
             (Some(token), Some(tokens)) => tokens.verify(token, now).map_err(|fault| match fault {
-                BadToken::OutOfTime => Failure::TokenOutOfTime,
+                BadToken::OutOfTime | BadToken::IssuedLater => Failure::TokenOutOfTime,
                 BadToken::Malformed | BadToken::BadSignature => Failure::BadCredentials,
             }),
             (None, _) if fields.first(API_KEY).is_none() => Err(Failure::NoCredentials),

@@ -96,6 +96,7 @@ pub fn bundle() -> Result<(), Error> {
             .transpose()?,
         public: control::bind(gateway.listen, "--routerPort")?,
         has_admin: !is_unset("FNGATE_ADMIN"),
+        has_executor: router.has_executor,
         extension: Some(router.into_extension()?),
     };
     start(opened, &gateway)
@@ -108,11 +109,15 @@ impl FissionFlags {
         if self.kubernetes && is_spec_folder {
             return Err(Error::TwoSources);
         }
-        let is_asked = self.kubernetes || self.executor.is_some() || self.internal.is_some();
+        let is_asked = self.has_executor() || self.internal.is_some();
         if !is_asked && !is_spec_folder {
             return Ok(None);
         }
         Ok(Some(self.setup(config, "--internal")?.into_extension()?))
+    }
+
+    pub fn has_executor(&self) -> bool {
+        self.kubernetes || self.executor.is_some()
     }
 
     fn setup(&self, config: Option<&Config>, flag: &'static str) -> Result<RouterSetup, Error> {
@@ -120,7 +125,7 @@ impl FissionFlags {
         Ok(RouterSetup {
             settings: settings(self.executor.as_deref())?,
             cluster: self.kubernetes.then_some(None),
-            has_executor: self.kubernetes || self.executor.is_some(),
+            has_executor: self.has_executor(),
             has_config_file: config.is_some(),
             feature_config: self.feature_config.clone().or(charts),
             internal: (self.internal.map(|it| control::bind(it, flag))).transpose()?,

@@ -123,7 +123,7 @@ fn check(path: &Path) -> Result<(), Error> {
     let functions = count(config.functions.len(), "function");
     let is_public = |it: &&Route| (it.trigger.iter()).all(|it| it.listener == Listener::Public);
     let routes = count(config.routes.iter().filter(is_public).count(), "route");
-    for warning in &config.warnings {
+    for warning in config.warnings.iter().chain(&config.unrun) {
         writeln!(io::stderr(), "{warning}\n")?;
     }
     Ok(writeln!(io::stdout(), "ok: {functions}, {routes}")?)

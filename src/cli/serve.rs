@@ -19,6 +19,7 @@ pub struct Opened {
     pub state: Option<StateDir>,
     pub public: TcpListener,
     pub has_admin: bool,
+    pub has_executor: bool,
     pub extension: Option<Extension>,
 }
 
@@ -34,6 +35,7 @@ pub fn serve(path: &Path, flags: &GatewayFlags, fission: &FissionFlags) -> Resul
         state: state.map(|folder| StateDir::open(&folder)).transpose()?,
         public: control::bind(flags.listen, "--listen")?,
         has_admin: true,
+        has_executor: fission.has_executor(),
         extension: super::yuanrong::extend(config, fission.extension(config)?)?,
         snapshot,
     };
@@ -50,6 +52,7 @@ pub fn run(command: Vec<String>, flags: &GatewayFlags) -> Result<(), Error> {
         state: Some(state),
         public,
         has_admin: true,
+        has_executor: false,
         extension: None,
     };
     if let Some(folder) = &flags.state {
@@ -94,6 +97,7 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
         public: opened.public,
         admin,
         extension: opened.extension,
+        has_executor: opened.has_executor,
         observation,
         retention: flags.records.retention(),
         replication,

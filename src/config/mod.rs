@@ -53,6 +53,8 @@ pub struct Config {
     pub is_spec_folder: bool,
     /// Each as it is to be printed.
     pub warnings: Vec<String>,
+    /// Further warnings, about Functions that only an executor can run.
+    pub unrun: Vec<String>,
 }
 
 impl Config {

@@ -71,6 +71,7 @@ impl SpecFolder {
             ));
         }
         config.warnings = self.render(Level::WARNING, &lowered.warnings);
+        config.unrun = self.render(Level::WARNING, &lowered.unrun);
         config.functions.extend(lowered.functions);
         config.routes.extend(lowered.routes);
         config.files.extend(self.watched);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::link::Change;
 use crate::model::{Function, FunctionName, LeaseSettings, Route, RouteKey, Router, Settings};
+use crate::model::{Readiness, refill};
 
 /// What a source asks for. One that changes nothing is dropped.
 #[derive(Debug)]
@@ -30,6 +31,13 @@ impl Catalog {
         match edit {
             Edit::Router(router) => {
                 let former = std::mem::replace(&mut self.router, router.clone());
+                let readiness = |it: &Option<Arc<Router>>| it.as_ref().map(|it| it.readiness);
+                if readiness(&former) == Some(Readiness::LoadingRoutes)
+                    && readiness(&router) != readiness(&former)
+                {
+                    refill(&mut self.functions);
+                    refill(&mut self.routes);
+                }
                 (former != router).then_some(Change::Router(router))
             }
             Edit::Settings(settings) if self.settings.as_deref() == Some(&settings) => None,

@@ -25,7 +25,9 @@ impl RecentFailures {
     pub fn note(&mut self, mut incident: Incident, at: SystemTime) {
         incident.function = incident.function.map(|it| Seat::function_of(&it).into());
         let known = self.0.iter().position(|Kind { last, .. }| {
-            last.failure == incident.failure && last.function == incident.function
+            last.failure == incident.failure
+                && last.is_fission == incident.is_fission
+                && last.function == incident.function
         });
         let earlier = known.and_then(|index| self.0.remove(index));
         self.0.push_front(Kind {
@@ -38,7 +40,7 @@ impl RecentFailures {
 
     pub fn newest_first(&self) -> Vec<Value> {
         let describe = |Kind { last, at, count }: &Kind| {
-            let verdict = last.failure.verdict();
+            let verdict = last.verdict();
             json!({
                 "at": humantime::format_rfc3339_millis(*at).to_string(),
                 "count": count,
@@ -90,6 +92,7 @@ mod tests {
         let note = |recent: &mut RecentFailures, function: String| {
             let incident = Incident {
                 failure: Failure::StartFailed,
+                is_fission: false,
                 request_id: String::new(),
                 request: String::new(),
                 route: None,

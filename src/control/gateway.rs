@@ -52,6 +52,7 @@ pub struct Inputs {
 pub struct Gateway {
     pub stage: Rc<Cell<Stage>>,
     pub is_router_loading: Rc<Cell<bool>>,
+    pub has_executor: bool,
     inputs: Inputs,
     catalog: Catalog,
     from_files: Holdings,
@@ -80,6 +81,7 @@ impl Gateway {
         Self {
             stage: Rc::default(),
             is_router_loading: Rc::default(),
+            has_executor: false,
             inputs,
             catalog: Catalog::default(),
             from_files: Holdings::default(),
@@ -325,7 +327,8 @@ impl Gateway {
         let edits = self.from_files.replace(config.functions, config.routes);
         let changes = self.apply([Edit::Settings(config.settings)].into_iter().chain(edits));
         if changes > 0 {
-            config.warnings.iter().for_each(|it| warn!("{it}"));
+            let unrun = config.unrun.iter().filter(|_| !self.has_executor);
+            (config.warnings.iter().chain(unrun)).for_each(|it| warn!("{it}"));
         }
         changes
     }

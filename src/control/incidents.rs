@@ -81,7 +81,7 @@ fn is_routine(failure: Failure) -> bool {
 }
 
 fn write(incident: &Incident) {
-    let verdict = incident.failure.verdict();
+    let verdict = incident.verdict();
     macro_rules! line {
         ($level:expr) => {
             tracing::event!(

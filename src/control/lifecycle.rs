@@ -51,6 +51,8 @@ pub struct Setup {
     pub drain: Duration,
     pub dropped_log_lines: ErrorCounter,
     pub extension: Option<Extension>,
+    /// The extension gets instances from Fission's executor.
+    pub has_executor: bool,
     pub observation: Observation,
     pub retention: Retention,
     pub replication: Option<Replication>,
@@ -113,6 +115,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         outbox,
         notice_sender,
     );
+    gateway.has_executor = setup.has_executor;
     let admin = Rc::new(Admin {
         token: setup.admin_token,
         queries: query_sender,

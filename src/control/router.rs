@@ -141,7 +141,8 @@ impl Dialect {
         if let Some(executor) = slices {
             self.edit(|it| it.readiness = Readiness::LoadingEndpoints)
                 .await;
-            (executor.follow_slices(cluster.reader.clone(), cluster.scopes())).await;
+            let (required, all) = (cluster.configured_scopes(), cluster.scopes());
+            (executor.follow_slices(cluster.reader.clone(), required, all)).await;
         }
         self.edit(|it| it.readiness = Readiness::Ready).await;
         // Loading has freed much, and an idle allocator would keep it.

@@ -2,7 +2,7 @@
 
 use super::path;
 use crate::forwarding::{Sender, claims_a_replay, speaks_for_a_proxy, write_forwarded_for};
-use crate::http1::{RequestHead, has_prefix, put_field};
+use crate::http1::{Framing, RequestHead, has_prefix, put_field};
 use crate::lease::api::bears_token;
 use crate::model::{Callee, Failure};
 use crate::trace::Span;
@@ -53,6 +53,7 @@ pub fn write_fields(
             || bears_token(field)
             || claims_a_replay(field.name)
             || (span.is_some() && is("traceparent"))
+            || (is("trailer") && !matches!(head.framing, Framing::Chunked))
         {
             continue;
         }

@@ -2,7 +2,8 @@
 
 use http::StatusCode;
 use jsonwebtoken::{EncodingKey, Header};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::errors::line;
 use crate::auth::jwt::{BadToken, Verifier};
@@ -12,13 +13,29 @@ use crate::model::{Login, Secret};
 /// A longer login request gets 413.
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default, PartialEq)]
 struct Credentials {
-    #[serde(alias = "Username")]
     username: String,
-    #[serde(alias = "Password")]
     password: String,
+}
+
+impl Credentials {
+    /// As Go reads JSON: keys match in any case, and `null` leaves things empty.
+    fn read(body: &[u8]) -> Option<Self> {
+        let fields: Option<Map<String, Value>> = serde_json::from_slice(body).ok()?;
+        let mut given = Self::default();
+        for (key, value) in fields.into_iter().flatten() {
+            let field = match &*key.to_ascii_lowercase() {
+                "username" => &mut given.username,
+                "password" => &mut given.password,
+                _ => continue,
+            };
+            if !value.is_null() {
+                *field = value.as_str()?.to_owned();
+            }
+        }
+        Some(given)
+    }
 }
 
 #[derive(Serialize)]
@@ -38,7 +55,7 @@ pub fn log_in(login: &Login, body: &[u8], now: i64) -> Answer {
         );
     }
     // The parser's own message could quote a password.
-    let Ok(given) = serde_json::from_slice::<Credentials>(body) else {
+    let Some(given) = Credentials::read(body) else {
         return line(
             StatusCode::BAD_REQUEST,
             "expected JSON with a username and a password",
@@ -79,10 +96,29 @@ pub fn check_token(verifier: &mut Verifier, fields: Fields, now: i64) -> Result<
                 BadToken::Malformed => "malformed token",
                 BadToken::BadSignature => "signature is invalid",
                 BadToken::OutOfTime => "token is either expired or not active yet",
+                BadToken::IssuedLater => "Token used before issued",
             })
         })
 }
 
 fn unauthorized(cause: &str) -> Answer {
     line(StatusCode::UNAUTHORIZED, &format!("unauthorized: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_read_as_go_reads_them() {
+        let read = |body: &str| Credentials::read(body.as_bytes());
+        for empty in ["null", r#"{"username":null}"#] {
+            assert_eq!(read(empty), Some(Credentials::default()));
+        }
+        for wrong in ["[]", r#"["a","b"]"#, r#"{"password":1}"#, ""] {
+            assert_eq!(read(wrong), None);
+        }
+        let given = read(r#"{"Username":"a","PASSWORD":"b","x":1}"#).unwrap();
+        assert_eq!([given.username, given.password], ["a", "b"]);
+    }
 }

@@ -50,8 +50,8 @@ impl OwnRoute {
         self.methods().split(", ").any(|allowed| allowed == method)
     }
 
-    pub fn needs_token(self) -> bool {
-        self == Self::Version
+    pub fn needs_token(self, method: &str) -> bool {
+        self == Self::Version || (self == Self::Root && !self.takes(method))
     }
 }
 

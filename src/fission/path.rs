@@ -1,5 +1,7 @@
 //! Request paths as the Fission router reads them: decoded or not, and never cleaned.
 
+use std::borrow::Cow;
+
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use crate::model::{Failure, Rewrite};
@@ -19,6 +21,12 @@ const ILLEGAL: &AsciiSet = &CONTROLS
 /// The path as Fission signs it and reports it, in pieces.
 pub fn escape(path: &str) -> impl Iterator<Item = &str> {
     utf8_percent_encode(path, ILLEGAL)
+}
+
+/// The same in one piece. Only a path with an illegal byte is copied.
+#[inline]
+pub fn escaped(path: &str) -> Cow<'_, str> {
+    utf8_percent_encode(path, ILLEGAL).into()
 }
 
 /// The path that routes are matched against.

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::mpsc;
 
 use super::{LeaseReport, Parcel, Ticket};
-use crate::model::{Address, Failure, FunctionName, InstanceId, RouteKey};
+use crate::fission::errors::ProxyError;
+use crate::model::{Address, Failure, FunctionName, InstanceId, RouteKey, Verdict};
 
 /// Incidents past this many unread ones are counted, not kept.
 const MAX_UNREAD_INCIDENTS: usize = 4096;
@@ -61,12 +62,30 @@ pub enum ExecutorReport {
 #[derive(Debug)]
 pub struct Incident {
     pub failure: Failure,
+    /// The client was answered in Fission's dialect.
+    pub is_fission: bool,
     pub request_id: String,
     /// The method and the path, without the query. The client's own text: escape it.
     pub request: String,
     pub route: Option<RouteKey>,
     pub function: Option<FunctionName>,
     pub address: Option<Address>,
+}
+
+impl Incident {
+    /// In the words that the client got.
+    pub fn verdict(&self) -> Verdict {
+        let native = self.failure.verdict();
+        match ProxyError::of(self.failure).filter(|_| self.is_fission) {
+            Some(error) => Verdict {
+                status: error.status,
+                component: error.component,
+                reason: error.reason,
+                ..native
+            },
+            None => native,
+        }
+    }
 }
 
 /// The sending side. It never blocks, so a stalled control thread stalls no worker.

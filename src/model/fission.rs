@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::value::RawValue;
-
-use super::Secret;
+use super::{PackedObject, Secret};
 
 /// What makes a route one of Fission's.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,17 +72,11 @@ pub enum Sticky {
 }
 
 /// A function whose instances come from Fission's executor.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Executed {
     pub kind: ExecutorKind,
     /// The whole Function object, as the executor is to get it.
-    pub object: Arc<RawValue>,
-}
-
-impl PartialEq for Executed {
-    fn eq(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.object.get() == other.object.get()
-    }
+    pub object: PackedObject,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,7 +21,7 @@ pub struct Route {
     pub cors: Option<Arc<Cors>>,
     pub record: RouteRecording,
     /// Only on a route of Fission's dialect.
-    pub trigger: Option<Box<Trigger>>,
+    pub trigger: Option<Arc<Trigger>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

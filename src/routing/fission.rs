@@ -3,6 +3,8 @@
 //! Fission matches a template as one regular expression. Here it is cut at its slashes, so that
 //! the literal parts can be indexed and the short expressions that remain can be shared.
 
+use std::collections::HashSet;
+
 use super::expression;
 use super::template::{self, Lowered, PatternError, Token, Variable};
 use crate::model::{Extent, Hole, Methods, Parameter, Pattern, Reach, Shape, Tail};
@@ -97,7 +99,20 @@ fn lower(tokens: &[Token], tail: Tail) -> Result<Lowered, PatternError> {
         };
         rest = &rest[taken..];
     }
+    keep_last_of_each_name(&mut lowered.holes);
     Ok(lowered)
+}
+
+/// Each name becomes one header, in which case does not count.
+fn keep_last_of_each_name(holes: &mut [Hole]) {
+    let mut seen = HashSet::new();
+    for hole in holes.iter_mut().rev() {
+        let mut parameters = Vec::from(std::mem::take(&mut hole.parameters));
+        parameters.reverse();
+        parameters.retain(|it| seen.insert(it.name.to_ascii_lowercase()));
+        parameters.reverse();
+        hole.parameters = parameters.into();
+    }
 }
 
 /// The tokens that make one hole, given that the first is a variable: those up to the segment's

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::template::{self, Lowered, PatternError, Token};
+use super::template::{self, Lowered, PatternError, Token, Variable};
 use super::{BadPath, host, normalize};
 use crate::model::{Methods, Pattern, Reach, Shape, Tail};
 
@@ -32,6 +32,7 @@ pub fn parse_native(route: &str) -> Result<Pattern, PatternError> {
     check_host(host, path)?;
 
     let tokens = template::tokenize(path)?;
+    tokens.iter().try_for_each(check_expression)?;
     let mut segments = template::segments(&tokens).peekable();
     let mut lowered = Lowered::default();
     let mut rank = vec![u8::from(host.is_empty())];
@@ -102,6 +103,19 @@ fn parse_methods(list: &str) -> Result<Methods, PatternError> {
         problem,
         "write methods as in `GET,POST /path`, or leave them out to take all",
     ))
+}
+
+fn check_expression(token: &Token) -> Result<(), PatternError> {
+    match token {
+        Token::Variable(Variable {
+            name,
+            expression: Some(expression),
+        }) if expression.source.is_empty() => Err(PatternError::new(
+            format!("the variable `{{{name}:}}` has an empty expression"),
+            format!("write `{{{name}}}` to take any segment"),
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn check_host(host: &str, path: &str) -> Result<(), PatternError> {

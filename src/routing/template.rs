@@ -96,12 +96,6 @@ fn variable(inside: &str) -> Result<Variable<'_>, PatternError> {
             "name it with letters, digits and `_`, as in `{user_id}` or `{id:[0-9]+}`",
         ));
     }
-    if source == Some("") {
-        return Err(PatternError::new(
-            format!("the variable `{{{inside}}}` has an empty expression"),
-            format!("write `{{{name}}}` to take any segment"),
-        ));
-    }
     let expression = source.map(expression::analyse).transpose()?;
     Ok(Variable { name, expression })
 }

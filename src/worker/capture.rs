@@ -208,7 +208,7 @@ impl Tables {
                     return None;
                 };
                 let found = Some(&found.definition).filter(|it| it.key.ends_with(&path))?;
-                trigger.split_by = found.trigger.as_ref()?.split_by.clone();
+                Arc::make_mut(trigger).split_by = found.trigger.as_ref()?.split_by.clone();
                 route.targets = found.targets.clone();
             }
             _ => {

@@ -75,6 +75,7 @@ impl Client<'_> {
         }
         worker.reporter.incident(|| Incident {
             failure,
+            is_fission: self.request.router.is_some(),
             request_id: self.request.id_text(),
             request: self.request.line_text(),
             route: call.map(|call| call.route.definition.key.clone()),

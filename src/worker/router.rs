@@ -94,9 +94,10 @@ impl Planning<'_> {
         let (head, settings) = (self.head, &*router.settings);
         self.adopt(router);
         self.identify();
+        let escaped = path::escaped(head.path);
         let mut scratch = self.worker.path_scratch.borrow_mut();
         let path = path::matched(
-            head.path.as_bytes(),
+            escaped.as_bytes(),
             settings.matches_encoded_path,
             &mut scratch,
         )?;
@@ -111,7 +112,7 @@ impl Planning<'_> {
             .filter(|&own| own != OwnRoute::Root || !matches!(found, Lookup::Found(_)));
         // Browsers send no credentials with a preflight, and no body.
         let is_exempt = (preflight.is_some() && head.framing.is_empty())
-            || own.is_some_and(|it| !it.needs_token());
+            || own.is_some_and(|it| !it.needs_token(head.method));
         if let Some(tokens) = router.tokens.as_ref().filter(|_| !is_exempt) {
             login::check_token(
                 &mut tokens.borrow_mut(),
@@ -139,7 +140,7 @@ impl Planning<'_> {
             return Err(self.wrong_method(&triggers.allowed_methods(head.host, path)));
         }
         let Some(cors) = &route.definition.cors else {
-            return self.call(route, triggers, path, settings);
+            return self.call(route, triggers, &escaped, path, settings);
         };
         if let Some(preflight) = preflight {
             self.count_in(
@@ -152,7 +153,7 @@ impl Planning<'_> {
                 .into());
         }
         self.request.cors.decide(cors, head);
-        self.call(route, triggers, path, settings)
+        self.call(route, triggers, &escaped, path, settings)
     }
 
     #[inline]
@@ -168,14 +169,15 @@ impl Planning<'_> {
             self.check_signature(&router.internal_keys)?;
         }
         self.identify();
+        let escaped = path::escaped(head.path);
         let mut scratch = self.worker.path_scratch.borrow_mut();
         let path = path::matched(
-            head.path.as_bytes(),
+            escaped.as_bytes(),
             settings.matches_encoded_path,
             &mut scratch,
         )?;
         if let Lookup::Found(route) = functions.lookup(head.method, head.host, path) {
-            return self.call(route, functions, path, settings);
+            return self.call(route, functions, &escaped, path, settings);
         }
         let not_found = || match path.starts_with(b"/fission-function/") {
             true => errors::not_found().with(reply::ROUTE_MISS, "1"),
@@ -287,6 +289,7 @@ impl Planning<'_> {
         &mut self,
         route: &Rc<LiveRoute>,
         table: &Routes,
+        escaped: &str,
         path: &[u8],
         settings: &Router,
     ) -> Plan {
@@ -322,7 +325,7 @@ impl Planning<'_> {
         };
         let span = (!head.asks_for_websocket()).then_some(&self.request.span);
         let seen_path = path::rewrite(
-            head.path.as_bytes(),
+            escaped.as_bytes(),
             trigger.rewrite,
             settings.matches_encoded_path,
         );

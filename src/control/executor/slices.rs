@@ -27,11 +27,16 @@ const REVIEW_PAUSE: Duration = Duration::from_secs(2);
 pub type Scopes = BTreeSet<Option<String>>;
 
 impl Executor {
-    /// Turns the slice index on, if the cluster lets us read slices. Returns once the first scopes
-    /// are loaded, or once it is clear that the index stays off.
-    pub async fn follow_slices(&self, client: kube::Client, mut scopes: watch::Receiver<Scopes>) {
-        let first = scopes.borrow_and_update().clone();
-        let reviews = (first.iter())
+    /// Turns the slice index on, if the cluster lets us read the slices of `required`. Returns once
+    /// those are loaded, or once it is clear that the index stays off. The rest of `scopes` are
+    /// tenants', and one of them without rights must not hold up the others.
+    pub async fn follow_slices(
+        &self,
+        client: kube::Client,
+        required: Scopes,
+        mut scopes: watch::Receiver<Scopes>,
+    ) {
+        let reviews = (required.iter())
             .flat_map(|scope| ["list", "watch"].map(|verb| review(&client, scope, verb)));
         if let Err(reason) = try_join_all(reviews).await {
             return tracing::warn!(
@@ -44,7 +49,8 @@ impl Executor {
             client,
             running: BTreeMap::new(),
         };
-        let first_lists = followers.adjust(&first).await;
+        let first_lists = followers.adjust(&required).await;
+        scopes.mark_changed();
         tokio::spawn(async move {
             while scopes.changed().await.is_ok() {
                 let wanted = scopes.borrow_and_update().clone();

@@ -45,6 +45,8 @@ struct Feed {
     subject: Subject,
     namespace: Option<String>,
     is_listed: bool,
+    /// A list has succeeded.
+    has_worked: bool,
     /// While a list runs, the objects that it has had.
     on_list: HashSet<Key>,
     /// `None` while the cluster lacks the kind.
@@ -86,6 +88,7 @@ impl Feed {
             subject,
             namespace,
             is_listed: false,
+            has_worked: false,
             on_list: HashSet::new(),
             heard: Some(Instant::now()),
             failure: None,
@@ -146,13 +149,14 @@ impl Mirror {
     }
 
     /// A Fission 1.27 cluster has neither the kinds of versions and aliases nor rights to them.
-    /// Few have Recorders.
+    /// Few have Recorders. Rights that were there once are likely to come back soon.
     pub fn means_none(&self, feed: usize, error: &ApiError) -> bool {
-        let subject = self.feeds[feed].subject;
+        let feed = &self.feeds[feed];
+        let status = error.status();
         matches!(
-            subject,
+            feed.subject,
             Subject::Objects(Kind::Alias | Kind::Version | Kind::Recorder)
-        ) && matches!(error.status(), Some(403 | 404))
+        ) && (status == Some(404) || (status == Some(403) && !feed.has_worked))
     }
 
     pub fn hear(&mut self, number: usize, seen: Seen) {
@@ -178,10 +182,14 @@ impl Mirror {
     }
 
     pub fn scopes(&self) -> Scopes {
+        self.scopes_of(self.lowering.members())
+    }
+
+    pub fn scopes_of(&self, namespaces: &BTreeSet<String>) -> Scopes {
         let pods_of = |name: &String| Some(self.settings.pods_namespace(name).to_owned());
         match self.settings.tenancy {
             Tenancy::Cluster => Scopes::from([None]),
-            _ => self.lowering.members().iter().map(pods_of).collect(),
+            _ => namespaces.iter().map(pods_of).collect(),
         }
     }
 
@@ -263,7 +271,7 @@ warn!(kind = subject.resource().plural, name = %object.key(), cause = %flaw, "no
 
     fn end_list(&mut self, number: usize) {
         let feed = &mut self.feeds[number];
-        feed.is_listed = true;
+        (feed.is_listed, feed.has_worked) = (true, true);
         let on_list = std::mem::take(&mut feed.on_list);
         let known = match feed.subject {
             Subject::Objects(kind) => self.lowering.keys(kind, feed.namespace.as_deref()),

@@ -109,6 +109,7 @@ impl Cluster {
             _ = timeout(Duration::from_secs(1), self.changed.notified()).await;
         }
         self.apply().await;
+        self.mirror.borrow_mut().lowering.shrink();
         // The first resync and the first sweep find all of this, and with fewer calls.
         self.statuses.clear();
         self.doors.clear();
@@ -136,6 +137,11 @@ impl Cluster {
     /// Where the EndpointSlices of the served functions are.
     pub fn scopes(&self) -> latest::Receiver<Scopes> {
         self.scopes.subscribe()
+    }
+
+    /// The same without the tenants.
+    pub fn configured_scopes(&self) -> Scopes {
+        self.mirror.borrow().scopes_of(&self.settings.namespaces)
     }
 
     pub fn counts(&self) -> Counts {

@@ -42,7 +42,7 @@ impl Question {
     pub fn body(self, function: &Function) -> String {
         let object = object_of(function);
         match self {
-            Self::Service | Self::Slot => object.to_owned(),
+            Self::Service | Self::Slot => object,
             Self::NewPod { ready } => format!(
                 r#"{{"function":{object},"observedReadyEndpoints":{ready},"observedBusyEndpoints":{ready}}}"#
             ),
@@ -58,7 +58,8 @@ impl Question {
 
     /// How long a request waits for the answer.
     pub fn wait(self, function: &Function) -> Duration {
-        let spec = Object::of(function).spec;
+        let json = object_of(function);
+        let spec = Object::read(&json).spec;
         match (self, seconds(spec.function_timeout)) {
             (Self::NewPod { .. }, _) | (_, Duration::ZERO) => spec.patience(),
             (_, timeout) => timeout,
@@ -70,7 +71,7 @@ impl Question {
     pub fn time_limit(self, function: &Function) -> Duration {
         match self.effect() {
             Effect::Repeatable => self.wait(function),
-            _ => Object::of(function).spec.patience(),
+            _ => Object::read(&object_of(function)).spec.patience(),
         }
     }
 }
@@ -183,20 +184,22 @@ struct Notice<'a, M> {
 
 pub fn tap_body<'a>(taps: impl IntoIterator<Item = (&'a Function, &'a str)>) -> String {
     let notice = |(function, authority)| {
-        let object = Object::of(function);
-        Notice {
+        let json = object_of(function);
+        let object = Object::read(&json);
+        to_json(&Notice {
             metadata: object.identity(),
             executor_type: object.spec.strategy.execution.executor_type,
             url: format!("http://{authority}"),
-        }
+        })
     };
-    to_json(&taps.into_iter().map(notice).collect::<Vec<_>>())
+    let notices: Vec<_> = taps.into_iter().map(notice).collect();
+    format!("[{}]", notices.join(","))
 }
 
 /// `function` must be the very object that the slot was asked for with.
 pub fn untap_body(function: &Function, authority: &str) -> String {
     to_json(&Notice {
-        metadata: Object::of(function).metadata,
+        metadata: Object::read(&object_of(function)).metadata,
         executor_type: "poolmgr",
         url: authority.to_owned(),
     })
@@ -204,7 +207,8 @@ pub fn untap_body(function: &Function, authority: &str) -> String {
 
 /// Whether the executor would name the same Service for both.
 pub fn share_a_service(one: &Function, other: &Function) -> bool {
-    let (one, other) = (Object::of(one).identity(), Object::of(other).identity());
+    let objects = [one, other].map(object_of);
+    let [one, other] = objects.each_ref().map(|it| Object::read(it).identity());
     (one.uid, one.generation) == (other.uid, other.generation)
 }
 
@@ -253,8 +257,8 @@ struct Execution<'a> {
 
 impl<'a> Object<'a> {
     /// Lowering has refused the objects whose fields have the wrong types.
-    fn of(function: &'a Function) -> Self {
-        serde_json::from_str(object_of(function)).unwrap_or_default()
+    fn read(json: &'a str) -> Self {
+        serde_json::from_str(json).unwrap_or_default()
     }
 
     fn identity(&self) -> Identity<'a> {
@@ -270,10 +274,10 @@ impl Spec<'_> {
     }
 }
 
-fn object_of(function: &Function) -> &str {
+fn object_of(function: &Function) -> String {
     match &function.provider {
-        Provider::Executor(executed) => executed.object.get(),
-        _ => "{}",
+        Provider::Executor(executed) => executed.object.json(),
+        _ => "{}".into(),
     }
 }
 

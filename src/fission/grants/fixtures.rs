@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::fission::endpoints::{Endpoint, Slice};
-use crate::model::{Executed, ExecutorKind, Function, Provider};
+use crate::model::{Executed, ExecutorKind, Function, PackedObject, Provider};
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -51,7 +51,7 @@ pub fn function(name: &str, shape: Shape) -> Arc<Function> {
         name: name.into(),
         provider: Provider::Executor(Executed {
             kind: shape.kind,
-            object: serde_json::value::to_raw_value(&object).unwrap().into(),
+            object: PackedObject::new(&serde_json::value::to_raw_value(&object).unwrap()),
         }),
         concurrency: NonZeroU32::new(shape.requests_per_pod),
         queue: 0,

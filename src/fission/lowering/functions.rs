@@ -13,7 +13,7 @@ use crate::fission::objects::{self, Flaw, FunctionSpec, Key, Kind, Object};
 use crate::fission::objects::{AliasSpec, AliasStatus, VersionSpec};
 use crate::fission::settings::CallSettings;
 use crate::model::{Callee, Executed, ExecutorKind, Function, FunctionName, Provider};
-use crate::model::{Sticky, Target, TimeLimit};
+use crate::model::{PackedObject, Sticky, Target, TimeLimit};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const VERSION_LABEL: &str = "fission.io/function-version";
@@ -28,7 +28,7 @@ pub struct Functions {
 pub struct Live {
     callee: Arc<Callee>,
     /// Shared with the model's function, so each object is held once.
-    object: Arc<RawValue>,
+    object: PackedObject,
     is_strict: bool,
     pods: Pods,
 }
@@ -111,25 +111,25 @@ impl Live {
                 time_limit: policy.time_limit,
                 sticky: policy.sticky,
             }),
-            object: compact.into(),
+            object: PackedObject::new(&compact),
             is_strict: metadata.annotations.concurrency_enforcement == "strict",
             pods: policy.pods,
         })
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        self.object.get() == other.object.get()
+        self.object == other.object
     }
 
     /// The object that the executor gets for a version: this one, with the version's spec.
-    fn object_at(&self, name: &str, version: &Version) -> serde_json::Result<Arc<RawValue>> {
-        let mut object: Value = serde_json::from_str(self.object.get())?;
+    fn object_at(&self, name: &str, version: &Version) -> serde_json::Result<PackedObject> {
+        let mut object: Value = serde_json::from_str(&self.object.json())?;
         let mut labels = object["metadata"]["labels"].as_object().cloned();
         (labels.get_or_insert_default()).insert(VERSION_LABEL.into(), name.into());
         object["metadata"]["labels"] = json!(labels);
         object["metadata"]["generation"] = version.generation.into();
         object["spec"] = serde_json::from_str(version.snapshot.get())?;
-        Ok(to_raw_value(&object)?.into())
+        Ok(PackedObject::new(&to_raw_value(&object)?))
     }
 }
 
@@ -185,6 +185,16 @@ pub fn function_name(function: &Key, version: Option<&Key>) -> FunctionName {
 }
 
 impl Functions {
+    /// The functions of a namespace share one copy of its name.
+    pub fn put(&mut self, key: Key, mut live: Live) {
+        let first = self.live.range(Key::new(key.namespace(), "")..).next();
+        let known = first.map(|(_, it)| &it.callee.namespace);
+        if let Some(namespace) = known.filter(|it| **it == live.callee.namespace) {
+            Arc::make_mut(&mut live.callee).namespace = namespace.clone();
+        }
+        self.live.insert(key, live);
+    }
+
     /// The model's function for a live Function or a version, if that resolves.
     pub fn lower(&self, key: &Key, version: Option<&Key>, calls: CallSettings) -> Option<Function> {
         let (key, live) = self.live.get_key_value(key)?;
@@ -194,7 +204,7 @@ impl Functions {
                 let version = self.version(key, live, name).ok()?;
                 // Only JSON nested too deep for a `Value` fails, and that the executor refuses.
                 let object = live.object_at(name.name(), version);
-                let object = object.unwrap_or_else(|_| RawValue::NULL.to_owned().into());
+                let object = object.unwrap_or_else(|_| PackedObject::new(RawValue::NULL));
                 (object, version.policy.time_limit, version.policy.pods)
             }
         };

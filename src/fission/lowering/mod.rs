@@ -19,7 +19,7 @@ use super::exposure::Exposure;
 use super::objects::{Flaw, Key, Kind, Object, RecorderSpec};
 use super::settings::CallSettings;
 use crate::model::{
-    Function, FunctionName, Listener, Rewrite, Route, RouteKey, RouteRecording, Trigger,
+    Function, FunctionName, Listener, Rewrite, Route, RouteKey, RouteRecording, Trigger, refill,
 };
 use crate::routing;
 use functions::{Alias, Functions, Live, Version, function_name};
@@ -39,8 +39,8 @@ pub struct Lowering {
     stale_triggers: BTreeSet<Key>,
     stale_addresses: BTreeSet<Address>,
     served_addresses: BTreeSet<Address>,
-    /// For all internal routes to share.
-    no_label: Arc<str>,
+    /// For internal routes without a sticky split to share, by the length of their base.
+    internal_triggers: BTreeMap<usize, Arc<Trigger>>,
     pub applies: Applies,
 }
 
@@ -88,7 +88,7 @@ impl Lowering {
             stale_triggers: BTreeSet::new(),
             stale_addresses: BTreeSet::new(),
             served_addresses: BTreeSet::new(),
-            no_label: "".into(),
+            internal_triggers: BTreeMap::new(),
             applies: Applies::default(),
         }
     }
@@ -103,7 +103,7 @@ impl Lowering {
                 if (self.functions.live.get(&key)).is_some_and(|known| known.is_same(&live)) {
                     return self.applies.no_change += 1;
                 }
-                self.functions.live.insert(key.clone(), live);
+                self.functions.put(key.clone(), live);
                 self.mark_function(&key);
             }),
             Kind::Version => Version::read(object, self.calls).map(|version| {
@@ -194,6 +194,14 @@ impl Lowering {
         self.applies.internal_rebuilds += u64::from(after_addresses > at_first);
         self.applies.public_rebuilds += u64::from(self.applies.shape_changed > after_addresses);
         changes
+    }
+
+    /// Gives back the room that a large load has left unused.
+    pub fn shrink(&mut self) {
+        refill(&mut self.functions.live);
+        refill(&mut self.dependents);
+        refill(&mut self.served_addresses);
+        self.triggers.shrink();
     }
 
     /// `None` for a trigger that is gone, not served here, or edited since the last flush.
@@ -314,7 +322,24 @@ impl Lowering {
     }
 
     /// `None` only for a name that Kubernetes does not allow.
-    fn internal_route(&self, base: &str, split: &Split) -> Option<Route> {
+    fn internal_route(&mut self, base: &str, split: &Split) -> Option<Route> {
+        let make = || {
+            Arc::new(Trigger {
+                listener: Listener::Internal,
+                label: Arc::default(),
+                rewrite: Rewrite::Cut(base.len()),
+                is_async: false,
+                split_by: split.split_by.clone(),
+            })
+        };
+        let trigger = match split.split_by {
+            Some(_) => make(),
+            None => self
+                .internal_triggers
+                .entry(base.len())
+                .or_insert_with(make)
+                .clone(),
+        };
         Some(Route {
             key: internal_key(base),
             pattern: routing::parse_native(&format!("{base}/*")).ok()?,
@@ -324,13 +349,7 @@ impl Lowering {
             auth: None,
             cors: None,
             record: Default::default(),
-            trigger: Some(Box::new(Trigger {
-                listener: Listener::Internal,
-                label: self.no_label.clone(),
-                rewrite: Rewrite::Cut(base.len()),
-                is_async: false,
-                split_by: split.split_by.clone(),
-            })),
+            trigger: Some(trigger),
         })
     }
 }

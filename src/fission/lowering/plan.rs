@@ -83,7 +83,7 @@ impl Plan {
             auth: None,
             cors: self.cors.clone(),
             record: Default::default(),
-            trigger: Some(Box::new(Trigger {
+            trigger: Some(Arc::new(Trigger {
                 listener: Listener::Public,
                 label: self.label.clone(),
                 rewrite: self.rewrite,

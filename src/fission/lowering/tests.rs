@@ -114,7 +114,7 @@ fn the_executor_gets_the_whole_object_without_managed_fields() {
         panic!("{function:?}");
     };
     assert_eq!(
-        serde_json::from_str::<Value>(executed.object.get()).unwrap(),
+        serde_json::from_str::<Value>(&executed.object.json()).unwrap(),
         whole
     );
     assert_eq!(executed.kind, ExecutorKind::StrictPool);

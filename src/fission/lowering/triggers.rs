@@ -10,7 +10,7 @@ use super::{Applies, Changes};
 use crate::fission::conditions::{Reason, Reported, Standing, Verdict};
 use crate::fission::exposure::Exposure;
 use crate::fission::objects::{Flaw, Key, Object, TriggerSpec};
-use crate::model::{Methods, RouteKey};
+use crate::model::{Methods, RouteKey, refill};
 
 #[derive(Default)]
 pub struct Triggers {
@@ -132,6 +132,11 @@ impl Triggers {
             was_exposed: entry.exposure.is_some(),
         });
         entry.functions()
+    }
+
+    pub fn shrink(&mut self) {
+        refill(&mut self.entries);
+        refill(&mut self.claims);
     }
 
     pub fn served(&self) -> usize {

@@ -40,6 +40,8 @@ pub struct Lowered {
     /// With one of these, the rest is not to be served.
     pub errors: Vec<Remark>,
     pub warnings: Vec<Remark>,
+    /// Warnings that hold only if there is no executor.
+    pub unrun: Vec<Remark>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -86,7 +88,7 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
             (Kind::Function, _) if !local.contains_key(key.name()) => {
                 let message = format!("Function {key} has nothing to run it, so its calls fail");
                 let help = format!("add `{}` to `functions` in fngate.yaml", key.name());
-                (lowered.warnings).push(document.remark("metadata.name", message, Some(help)));
+                (lowered.unrun).push(document.remark("metadata.name", message, Some(help)));
             }
             (Kind::Trigger, Some(verdict @ Verdict::Shadowed(_))) => {
                 let message = format!("{kind} {key}: {}", verdict.message());

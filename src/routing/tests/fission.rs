@@ -40,6 +40,13 @@ fn take(trigger: Trigger, path: &[u8]) -> Option<String> {
 }
 
 #[test]
+fn a_repeated_name_has_its_last_value_and_an_expression_may_be_empty() {
+    assert_eq!(take(exact("/{a}/{a}-{a}"), b"/1/2-3").unwrap(), "a=3");
+    assert_eq!(take(exact("/emp/{x:}"), b"/emp/").unwrap(), "x=");
+    assert_eq!(take(exact("/emp/{x:}"), b"/emp/a"), None);
+}
+
+#[test]
 fn the_first_match_wins_by_class_length_age_namespace_and_name() {
     // Worst first, so that the keys' own order cannot pass the test.
     let triggers = [

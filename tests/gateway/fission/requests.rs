@@ -23,18 +23,20 @@ fn paths_are_rewritten_and_parameters_cannot_be_forged(io: Io) {
         ("/cut/cut/a%2Fb?q", "/cut/a%2Fb?q"),
         ("/cut", "/"),
         ("/kept/x", "/kept/x"),
+        ("/cut/é", "/%C3%A9"),
+        ("/kept/a^b%2F", "/kept/a%5Eb%2F"),
     ] {
         router.get(sent).ok();
         assert_eq!(scene.pod.last().target(), seen);
     }
 
-    let forged = "X-Fission-Params-Role: admin|Connection: X-Fission-Function-Name";
+    let forged = "X-Fission-Params-Role: admin|Trailer: X|Connection: X-Fission-Function-Name";
     let reply = router
         .send(&format!("GET /u/7?x HTTP/1.1|Host: a|{forged}||"))
         .reply()
         .ok();
     let request = scene.pod.last();
-    assert_eq!(request.target(), "/?x");
+    assert_eq!((request.target(), request.header("trailer")), ("/?x", None));
     let fields = [
         "params-id",
         "params-role",
@@ -205,6 +207,9 @@ fn the_feature_config_turns_login_on_and_a_broken_one_leaves_it_on(io: Io) {
     let features = BASE64_STANDARD.encode("auth: {enabled: true, jwtExpiryTime: 600}");
     router.sandbox.write("features", features);
     wait_for_value("/t", 401, || router.get("/t").status());
+
+    router.get("/").ok();
+    assert_eq!(router.connect().send_post("/", b"").reply().status(), 401);
 
     let log_in = |password| {
         let body = json!({"username": "admin", "password": password}).to_string();

@@ -91,13 +91,17 @@ fn a_function_that_only_the_specs_have_is_warned_of_and_fails_its_calls() {
     gateway
         .get("/a")
         .assert_failure(500, "executor", "specialization_failed");
+    gateway.wait_for_log(&["has nothing to run it"]);
     gateway.wait_for_log(&["nothing runs default/far"]);
+    gateway.wait_for_log(&["request failed", "500", "specialization_failed"]);
     stop(gateway);
 
     let pod = Server::named("ok");
     let executor = executor_of(&pod);
     let setup = Setup::within(ANY_DRIVER, sandbox).flag("--executor", format!("http://{executor}"));
-    setup.start().get("/a").ok();
+    let gateway = setup.start();
+    gateway.get("/a").ok();
+    assert!(!gateway.log().contains("has nothing to run it"));
 }
 
 #[test]

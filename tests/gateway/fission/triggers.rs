@@ -140,6 +140,17 @@ fn only_the_namespaces_of_tenants_are_served() {
         wait_for_reason(&guest, "guest", "RouteAdmitted");
         assert_eq!(scene.reached(&router, "/guest"), "g");
 
+        // In `Dynamic`, the router may not read this tenant's slices.
+        let later = scene
+            .router(ANY_DRIVER)
+            .env("FISSION_TENANCY_MODE", mode)
+            .start();
+        assert_eq!(
+            later.metric("fission_router_endpointcache_mode effective=on"),
+            1
+        );
+        assert_eq!(scene.reached(&later, "/guest"), "g");
+
         guest.delete("FissionTenant", &guest.name);
         scene.wait_to_reach(&router, "/guest", "404");
         assert_eq!(router.metric("fission_router_routes listener=internal"), 1);
