@@ -69,7 +69,10 @@ pub fn run(setup: Setup) -> io::Result<()> {
         .enable_all()
         .thread_name("fngate-blocking")
         .build()?;
-    let outcome = LocalSet::new().block_on(&runtime, live(setup));
+    // The tasks that are left end with the set, and dropping them may need the runtime.
+    let (context, tasks) = (runtime.enter(), LocalSet::new());
+    let outcome = tasks.block_on(&runtime, live(setup));
+    drop((tasks, context));
     // A look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -127,13 +127,12 @@ impl Client<'_> {
         }
         call.instance = None;
         let jitter = 1.0 + (worker.random() % 200) as f64 / 1000.0;
-        self.watching(
-            call,
-            || Tick::NEVER,
-            sleep(ladder.step(attempt).mul_f64(jitter)),
-        )
-        .await?;
-        Ok(kept)
+        let pause = sleep(ladder.step(attempt).mul_f64(jitter));
+        // After a lookup that gave no address, a handover may still want the request back.
+        self.wire.unconsume(self.request.bytes_taken);
+        let paused = self.watching(call, || Tick::NEVER, pause).await;
+        self.wire.consume(self.request.bytes_taken);
+        paused.map(|_| kept)
     }
 
     fn policy(&self, call: &Call) -> Policy {
