@@ -64,7 +64,7 @@ section! {
         /// The time from SIGTERM to SIGKILL. Default: 5s.
         "stopGrace" => stop_grace: Time<0>,
         /// How long an unused connection to an instance is kept. Default: 4s.
-        "upstreamIdle" => upstream_idle: Time,
+        "upstreamIdle" => upstream_idle: Time<0>,
         /// Keeps each request and reply, for `fngate records` and `replay`. Default: false.
         "record" => record: RecordValue,
     }

@@ -49,9 +49,17 @@ impl<'a> Redactor<'a> {
         *target = String::from_utf8_lossy(&url).into_owned();
         for (message, mut decoded) in messages.into_iter().zip(contents) {
             for header in &mut message.headers {
-                self.by_value(&mut header.value.0);
+                self.url_by_value(&mut header.value.0);
             }
-            message.redacted |= self.by_value(decoded.as_mut().unwrap_or(&mut message.body.0));
+            let is_form = message
+                .content_type()
+                .to_ascii_lowercase()
+                .contains("urlencoded");
+            let body = decoded.as_mut().unwrap_or(&mut message.body.0);
+            message.redacted |= match is_form {
+                true => self.url_by_value(body),
+                false => self.by_value(body),
+            };
             // An encoded body stays as it came only if all of it has been seen to be clean.
             if let Some(decoded) =
                 decoded.filter(|_| message.redacted || message.extent == Extent::Cut)
@@ -114,14 +122,34 @@ impl<'a> Redactor<'a> {
     }
 
     fn judge(&mut self, slot: &Slot) -> Option<String> {
+        (self.is_named_secret(slot) || self.holds_secret(slot)).then(|| REDACTED.into())
+    }
+
+    fn is_named_secret(&mut self, slot: &Slot) -> bool {
         if slot.value.is_empty() || !is_secret(&slot.name, slot.syntax, self.recording) {
-            return None;
+            return false;
         }
         self.remember(slot.value);
         if slot.syntax == Syntax::Form {
             self.remember(&Cow::from(percent_decode(slot.value)));
         }
-        Some(REDACTED.into())
+        true
+    }
+
+    /// A form's field often holds JSON or a URL. One level is looked into.
+    fn holds_secret(&mut self, slot: &Slot) -> bool {
+        let value: Cow<[u8]> = match slot.syntax {
+            Syntax::Json => return false,
+            Syntax::Form => percent_decode(slot.value).into(),
+            Syntax::Plain => slot.value.into(),
+        };
+        let judge = &mut |inner: &Slot| self.is_named_secret(inner).then(String::new);
+        let is_url = value.starts_with(b"/") || value.starts_with(b"http");
+        let found = match is_url {
+            true => slots::in_url(&value, judge),
+            false => slots::in_body(&value, "", judge),
+        };
+        !found.is_empty()
     }
 
     fn remember(&mut self, value: &[u8]) {
@@ -132,10 +160,10 @@ impl<'a> Redactor<'a> {
     }
 
     /// The gateway decodes a path before it reads a token there, so escapes must not hide one.
-    fn url_by_value(&self, url: &mut Vec<u8>) {
-        self.by_value(url);
+    fn url_by_value(&self, url: &mut Vec<u8>) -> bool {
+        let found = self.by_value(url);
         if !url.contains(&b'%') {
-            return;
+            return found;
         }
         let (mut edits, mut start) = (Edits::new(), 0);
         for piece in url.split(|byte| b"/?&=".contains(byte)) {
@@ -146,7 +174,7 @@ impl<'a> Redactor<'a> {
             }
             start += piece.len() + 1;
         }
-        slots::apply(url, edits);
+        slots::apply(url, edits) || found
     }
 
     /// Returns whether it found any.

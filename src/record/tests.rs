@@ -163,6 +163,14 @@ fn bodies_lose_their_secrets_and_no_other_byte() {
         ),
         ("multipart/form-data; boundary=b", &multipart, "a|b"),
         ("text/plain", "it is @.", JWT),
+        (form, "payload=@&x=%7B%7D", "%7B%22password%22%3A%22a%22%7D"),
+        (form, "next=@&x=%2F%3Fa%3Db", "%2Fcb%3Faccess_token%3Da"),
+        (form, "next=@", &format!("%2F_fngate%2Fl%2F{LEASE}%2Fa")),
+        (
+            "multipart/form-data; boundary=b",
+            &format!("{}--b--|", part("meta", "@")),
+            r#"{"password":"a"}"#,
+        ),
     ] {
         assert_eq!(
             kept(content_type, &body.replace('@', secret)),

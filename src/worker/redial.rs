@@ -12,8 +12,8 @@ use crate::link::{ExecutorReport, PeerOrder, Report};
 use crate::model::{Failure, Ladder, Provider, Tick};
 use crate::sys::reactor::sleep;
 
-/// With other addresses to try, or replicas to adopt from it, one that does not answer is given up after this long. It covers
-/// one lost SYN.
+/// With other addresses to try, or replicas to adopt from it, one that does not answer is given up
+/// after this long. It covers one lost SYN.
 const CONNECT_TIMEOUT_WITH_CHOICE: Duration = Duration::from_millis(1500);
 /// A process that refuses has just died. These pauses, about a second in all, outlast the time
 /// that control needs to notice.
@@ -23,6 +23,8 @@ const PROCESS_LADDER: Ladder = Ladder {
     attempts: 10,
     timeouts_per_address: 1,
 };
+/// A replica that loses power closes no connection.
+const REPLICA_KEEPALIVE: Duration = Duration::from_secs(4);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
 
 /// How a function's failed connections are tried again.
@@ -46,11 +48,10 @@ pub fn was_never_sent(failure: Failure) -> bool {
 impl Client<'_> {
     pub async fn connect(&mut self, call: &Call, permit: &Permit) -> Result<Wire, Failure> {
         let (worker, address) = (self.worker, &permit.instance.loan.address);
-        let keepalive = self
-            .request
-            .router
-            .as_ref()
-            .and_then(|it| it.live.settings.tcp_keepalive);
+        let keepalive = match &self.request.router {
+            Some(router) => router.live.settings.tcp_keepalive,
+            None => call.errand.is_some().then_some(REPLICA_KEEPALIVE),
+        };
         let patience = match self.policy(call) {
             _ if call.errand.is_some() => CONNECT_TIMEOUT_WITH_CHOICE,
             Policy::NextAddress(2..) => call.timeout.min(CONNECT_TIMEOUT_WITH_CHOICE),

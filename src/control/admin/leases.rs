@@ -63,7 +63,7 @@ impl Admin {
             )),
             Err(Failure::StoreDown) => Err(Problem::new(
                 StatusCode::SERVICE_UNAVAILABLE,
-                "the lease store is failing; the lease ends once it works again",
+                "the lease store is failing, and the lease may still live; try again once it works",
             )),
             Err(_) => Err(Problem::not_serving()),
         }

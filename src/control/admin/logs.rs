@@ -20,6 +20,8 @@ use crate::control::view::Query;
 use crate::model::Seat;
 
 const DEFAULT_LINES: usize = 100;
+/// Of one reply. Each costs far more memory than a short line's bytes.
+const MAX_LINES: usize = 10_000;
 /// Of more files, those written last are read. The cursor must fit in a request's head.
 const MAX_FILES: usize = 1000;
 /// How much of one file, and about how much of all, one reply holds.
@@ -112,7 +114,7 @@ fn find(root: &Path, wanted: Option<&str>) -> Vec<LogFile> {
 
 /// With a cursor, what has been written since. Without, the `last` lines.
 fn read(files: &[LogFile], since: Option<Cursor>, last: usize) -> LogPage {
-    let mut wanted = if since.is_some() { usize::MAX } else { last };
+    let mut wanted = if since.is_some() { usize::MAX } else { last }.min(MAX_LINES);
     let (mut page, mut budget) = (LogPage::default(), MAX_REPLY_BYTES);
     let mut offsets = Vec::new();
     for file in files {
@@ -124,10 +126,15 @@ fn read(files: &[LogFile], since: Option<Cursor>, last: usize) -> LogPage {
             None if wanted == 0 || budget == 0 => file.size,
             None => file.size.saturating_sub(MAX_FILE_BYTES),
         };
-        let bytes = match budget > 0 && start < file.size {
+        let mut bytes = match budget > 0 && wanted > 0 && start < file.size {
             true => file.whole_lines_from(start).unwrap_or_default(),
             false => Vec::new(),
         };
+        if since.is_some()
+            && let Some(end) = memchr::memchr_iter(b'\n', &bytes).nth(wanted.saturating_sub(1))
+        {
+            bytes.truncate(end + 1);
+        }
         budget = budget.saturating_sub(bytes.len() as u64);
         offsets.push(format!("{}.{}", file.instance, start + bytes.len() as u64));
         let text = String::from_utf8_lossy(&bytes);
@@ -210,5 +217,8 @@ mod tests {
         assert_eq!(news(), "other|four");
         write("1", "anew\n", busy);
         assert_eq!(news(), "anew");
+        write("3", &("\n".repeat(MAX_LINES) + "last\n"), still);
+        assert_eq!(news(), "|".repeat(MAX_LINES - 1));
+        assert_eq!(news(), "last");
     }
 }

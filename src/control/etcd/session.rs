@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use etcd_client::Client;
+use etcd_client::{Client, Compare, CompareOp, Txn, TxnOp};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
@@ -14,6 +14,8 @@ use super::{Etcd, EtcdError, RETRY_PAUSE};
 use crate::link;
 use crate::model::Tick;
 
+/// It is never written.
+const PROBE: &str = "/fngate/alive";
 const KEEP_ALIVES_PER_TTL: u32 = 5;
 /// A silent member is left after this share of the TTL, which leaves time to ask the others.
 const ATTEMPTS_PER_TTL: u32 = 4;
@@ -29,6 +31,18 @@ pub struct Session {
 impl Session {
     /// etcd counts `ttl` in whole seconds.
     pub async fn open(etcd: &Etcd, ttl: Duration) -> Result<Self, EtcdError> {
+        let read = TxnOp::get(etcd.key(PROBE), None);
+        Self::open_with(etcd, ttl, Txn::new().and_then([read])).await
+    }
+
+    /// One that also lapses while etcd refuses writes, as it does when it is full.
+    pub async fn open_while_writable(etcd: &Etcd, ttl: Duration) -> Result<Self, EtcdError> {
+        let never = Compare::version(etcd.key(PROBE), CompareOp::Less, 0);
+        let write = TxnOp::put(etcd.key(PROBE), "", None);
+        Self::open_with(etcd, ttl, Txn::new().when([never]).and_then([write])).await
+    }
+
+    async fn open_with(etcd: &Etcd, ttl: Duration, probe: Txn) -> Result<Self, EtcdError> {
         let (sent, seconds) = (link::now(), ttl.as_secs());
         let grant = async |etcd: &mut Client| etcd.lease_grant(seconds as i64, None).await;
         let (id, ttl) = (etcd.call(grant).await?.id(), Duration::from_secs(seconds));
@@ -37,7 +51,7 @@ impl Session {
             etcd: etcd.clone(),
             id,
             valid_until,
-            keeper: spawn_local(keep_alive(etcd.clone(), id, ttl, extend)),
+            keeper: spawn_local(keep_alive(etcd.clone(), id, ttl, probe, extend)),
         })
     }
 
@@ -65,11 +79,10 @@ impl Drop for Session {
     }
 }
 
-async fn keep_alive(etcd: Etcd, id: i64, ttl: Duration, extend: watch::Sender<Tick>) {
-    let probe = etcd.key("/fngate/alive");
+async fn keep_alive(etcd: Etcd, id: i64, ttl: Duration, probe: Txn, extend: watch::Sender<Tick>) {
     let renew = async |etcd: &mut Client| {
-        // A leader that was deposed unawares still acknowledges keep-alives, but no such read.
-        etcd.get(probe.as_str(), None).await?;
+        // A leader that was deposed unawares still acknowledges keep-alives, but no transaction.
+        etcd.txn(probe.clone()).await?;
         etcd.lease_keep_alive(id).await.map(drop)
     };
     let mut pause = ttl / KEEP_ALIVES_PER_TTL;

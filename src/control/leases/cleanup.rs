@@ -122,6 +122,11 @@ impl Cleanup {
     fn note(&mut self, attempt: Attempt, now: Tick) {
         match attempt {
             Attempt::Eviction(chore, Ok(())) => self.vacated.push(self.evictions.done(chore)),
+            // Its lease lives elsewhere, and could not come back while this is pending.
+            Attempt::Eviction(chore, Err(cause)) if chore.task.1.is_none() => {
+                warn!(lease = %chore.task.0, "cannot remove a scratch folder, until the next start: {cause}");
+                self.vacated.push(self.evictions.done(chore));
+            }
             Attempt::Eviction(chore, Err(cause)) => {
                 warn!(lease = %chore.task.0, "cannot remove a scratch folder, and will try again: {cause}");
                 self.evictions.failed(chore, now);

@@ -37,7 +37,10 @@ impl Leases {
     pub(super) fn make_move(&mut self, around: &mut Around) -> bool {
         let is_due = |(waiting, _): &mut Moving| match waiting {
             // What is left from an earlier tenure has to go first, or it would take the new along.
-            Move::Gained(partitions, _) => self.seats.tenants_in(partitions).next().is_none(),
+            Move::Gained(partitions, records) => {
+                self.seats.tenants_in(partitions).next().is_none()
+                    || !records.iter().any(|(id, _)| self.seats.has_tenant(*id))
+            }
             Move::Lost(_) => !self.journal.is_committing(),
         };
         match self.moving.take_if(is_due) {

@@ -113,7 +113,9 @@ impl Election {
             sleep(SESSION_TTL).await;
             return Ok(None);
         }
-        let session = (self.session).insert(Session::open(&etcd, SESSION_TTL).await?);
+        // Clients renew by writing events, so nothing may expire while they cannot.
+        let session = Session::open_while_writable(&etcd, SESSION_TTL).await?;
+        let session = self.session.insert(session);
         let claim = Claim {
             v: 1,
             replica: self.replica.clone(),

@@ -113,8 +113,14 @@ impl Standing {
         if table.generation == 0 || (is_forgetful && table.epoch == self.known.epoch) {
             next.epoch = random.u32(1..);
         }
-        let stored = next.replicas.remove(&self.id).map(|it| it.partitions);
-        let mut partitions = &stored.unwrap_or_default() - emptied;
+        let stored = next.replicas.remove(&self.id);
+        let is_backup = is_forgetful && stored.as_ref().is_some_and(|it| it.epoch != next.epoch);
+        let mut partitions = &stored.map(|it| it.partitions).unwrap_or_default() - emptied;
+        if is_backup {
+            // The rest has gone to others since.
+            let ours = self.known.replicas.get(&self.id);
+            partitions.retain(|it| ours.is_some_and(|share| share.partitions.contains(it)));
+        }
         if is_forgetful {
             partitions.extend(&self.held);
             for other in next.replicas.values_mut() {

@@ -176,3 +176,21 @@ fn the_stored_form_is_fixed_and_checked() {
         Err(BadTable::Version(2))
     );
 }
+
+#[test]
+fn a_backup_gives_nothing_back_to_a_former_owner() {
+    let mut table = Table::default();
+    let [mut a, mut b] = [1, 2].map(|number| replica(number, 2));
+    settle(&mut a, &mut table, None);
+    settle(&mut b, &mut table, None);
+    let backup = table.clone();
+    let present = names(&[&b]);
+    settle(&mut b, &mut table, Some(&present));
+    assert_eq!(settle(&mut a, &mut table, None).len(), 2);
+    settle(&mut b, &mut table, None);
+
+    table = backup;
+    assert!(settle(&mut a, &mut table, None).is_empty());
+    assert!(settle(&mut b, &mut table, None).is_empty());
+    assert_eq!((a.held().len(), b.held().len()), (2, 4));
+}

@@ -148,8 +148,10 @@ impl Ledger {
                 return Progress::Done(Outcome::Foreign);
             }
             Origin::Caller(_) => now,
-            // It was meant for an earlier generation.
-            Origin::Event { revision, .. } if Some(revision) < record.generation => {
+            // It was meant for an earlier generation. An old `KeepAlive` does no harm.
+            Origin::Event { revision, .. }
+                if call.verb != Verb::KeepAlive && Some(revision) < record.generation =>
+            {
                 return Progress::Done(Outcome::Existed);
             }
             Origin::Event { deadline, .. } => {
@@ -219,11 +221,15 @@ impl Ledger {
         self.journal.push(Write::Forget(event));
     }
 
-    /// For a store that has lost its records.
+    /// For a store that has lost its records. Its revisions may have begun anew.
     pub fn store_again(&mut self, now: Tick) {
-        for (lease, _) in self.shard.living(now) {
-            let subject = Subject::Lease(lease.key.clone());
-            self.journal.push(Write::Update(subject, lease.value));
+        let living = self.shard.living(now);
+        for id in living.map(|(it, _)| it.key.clone()).collect::<Vec<_>>() {
+            if let Some(lease) = self.shard.get_mut(&id) {
+                lease.value.generation = Some(0);
+                self.journal
+                    .push(Write::Update(Subject::Lease(id), lease.value));
+            }
         }
     }
 

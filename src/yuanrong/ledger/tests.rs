@@ -121,3 +121,14 @@ fn storing_a_lease_again_does_not_pass_for_storing_its_end() {
     assert_eq!(ledger.committed(11, at(1)), []);
     assert!(ledger.poll_kill(at(1)).is_none());
 }
+
+#[test]
+fn events_count_after_the_revision_has_gone_back() {
+    let mut ledger = with_a();
+    let renewal = event(KeepAlive, 1, at(500));
+    assert_eq!(ledger.decide(&renewal, at(200)), Done(Renewed));
+    assert!(!expires(&mut ledger, at(499)));
+    ledger.store_again(at(499));
+    let deletion = event(DelLease, 2, at(0));
+    assert_eq!(ledger.decide(&deletion, at(499)), Storing(Deleted));
+}

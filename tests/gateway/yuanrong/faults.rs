@@ -140,6 +140,25 @@ fn nor_does_a_store_that_loses_every_record() {
 }
 
 #[test]
+fn a_full_store_ends_no_lease() {
+    use etcd_client::{AlarmAction, AlarmType};
+    let platform = Platform::new();
+    let manager = platform.manager(json!({"leaseTtl": "8s"}));
+    let alarm = |action| {
+        (platform.store).call(async |etcd| etcd.alarm(action, AlarmType::Nospace, None).await);
+    };
+    manager.create("a");
+    alarm(AlarmAction::Activate);
+    let_pass(ms(8500));
+    assert_eq!(manager.health(), 503);
+
+    alarm(AlarmAction::Deactivate);
+    wait_for_value("the health", 200, || manager.health());
+    assert!(manager.has("a"));
+    assert_eq!(platform.attempts(), 0);
+}
+
+#[test]
 fn events_are_found_after_their_history_is_gone() {
     let platform = Platform::new();
     let manager = platform.manager(json!({}));

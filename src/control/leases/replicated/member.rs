@@ -41,6 +41,8 @@ const COMPLAINT_GAP: Duration = Duration::from_secs(30);
 /// In a drain, the writes under way get this long before the others adopt our partitions.
 const LAST_WRITES: Duration = Duration::from_secs(1);
 const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
+/// A shorter secret could be guessed, so it is overwritten.
+const MIN_SECRET_BYTES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Setback {
@@ -86,6 +88,8 @@ pub struct Member {
     /// Given up, and still in our share of the table.
     emptied: Partitions,
     next_audit: Tick,
+    /// Of the last read. It goes back when etcd is restored from a backup.
+    revision: i64,
     /// The store has lost writes, so counting records is not enough.
     is_suspicious: bool,
 }
@@ -122,6 +126,7 @@ impl Member {
             askers: Vec::new(),
             emptied: Partitions::new(),
             next_audit: Tick::ZERO,
+            revision: 0,
             is_suspicious: false,
         }
     }
@@ -197,15 +202,16 @@ impl Member {
             self.withdraw_authority();
         }
         self.is_suspicious |= self.standing.is_forgetful(&seen.table);
+        self.is_suspicious |= seen.revision < std::mem::replace(&mut self.revision, seen.revision);
         self.present = seen.present();
         self.give_up_lost(&seen).await;
         if (seen.presence_of(&id)).is_some_and(|it| it.folder != self.folder) {
             return Err(Setback::Twin(id));
         }
         match &seen.secret {
-            Some(secret) => self.secret.clone_from(secret),
-            None if self.secret.is_empty() => self.secret = random_hex()?.into(),
-            None => {}
+            Some(secret) if secret.len() >= MIN_SECRET_BYTES => self.secret.clone_from(secret),
+            _ if self.secret.is_empty() => self.secret = random_hex()?.into(),
+            _ => {}
         }
         let may_adopt = self.gauges.borrow().calm.allows_adoption(link::now());
         let present = may_adopt.then_some(&self.present);
@@ -213,13 +219,14 @@ impl Member {
         let proposal = self
             .standing
             .propose(&seen.table, &emptied, present, random);
-        if proposal.is_none() && is_present && seen.secret.is_some() {
+        let has_secret = seen.secret.as_ref() == Some(&self.secret);
+        if proposal.is_none() && is_present && has_secret {
             return self.settle(seen, &presence).await;
         }
         let update = Update {
             proposal,
             presence: (!is_present).then_some((&id, &presence)),
-            secret: seen.secret.is_none().then_some(&self.secret),
+            secret: (!has_secret).then_some(&self.secret),
         };
         self.registry.write(&seen, update).await?;
         Ok(Round::Changed)

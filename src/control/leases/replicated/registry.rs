@@ -37,9 +37,11 @@ pub struct Presence {
 /// All the keys, as of one revision.
 #[derive(Default)]
 pub struct Snapshot {
+    pub revision: i64,
     pub table: Table,
     table_revision: i64,
     pub secret: Option<Vec<u8>>,
+    secret_revision: i64,
     /// With the revision at which each key was last written.
     members: BTreeMap<ReplicaId, (Presence, i64)>,
 }
@@ -97,7 +99,10 @@ impl Registry {
         let all = Some(GetOptions::new().with_prefix());
         let get = async |etcd: &mut Client| etcd.get(self.prefix.as_str(), all).await;
         let found = self.etcd.call_within(self.patience, get).await?;
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = Snapshot {
+            revision: found.header().map_or(0, |it| it.revision()),
+            ..Snapshot::default()
+        };
         for entry in found.kvs() {
             self.take_in(entry, &mut snapshot)?;
         }
@@ -120,7 +125,7 @@ impl Registry {
             writes.push(TxnOp::put(self.member_key(id), presence.encode(), attached));
         }
         if let Some(secret) = update.secret {
-            conditions.push(is_at(self.key(SECRET), 0));
+            conditions.push(is_at(self.key(SECRET), seen.secret_revision));
             writes.push(TxnOp::put(self.key(SECRET), secret, None));
         }
         let transaction = Txn::new().when(conditions).and_then(writes);
@@ -137,7 +142,10 @@ impl Registry {
                 snapshot.table = Table::decode(entry.value())
                     .map_err(|cause| Setback::Table(self.key(TABLE), cause))?;
             }
-            SECRET => snapshot.secret = Some(entry.value().to_vec()),
+            SECRET => {
+                snapshot.secret_revision = entry.mod_revision();
+                snapshot.secret = Some(entry.value().to_vec());
+            }
             other => {
                 // A replica whose value cannot be read is present all the same.
                 let presence = serde_json::from_slice(entry.value()).unwrap_or_default();
