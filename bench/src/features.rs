@@ -90,10 +90,6 @@ fn shapes() -> Vec<Row> {
         haproxy: haproxy_with_tls,
         ..Configs::default()
     };
-    let streaming = Configs {
-        nginx: nginx_unbuffered,
-        ..Configs::default()
-    };
     let long_path = format!(
         "{PATH}{}?{}",
         "/caf%C3%A9-2027".repeat(60),
@@ -163,7 +159,7 @@ fn shapes() -> Vec<Row> {
                 pause,
                 ..Reply::chunked(20, 60)
             }),
-            streaming,
+            streaming(),
         ),
         row(
             "websocket",
@@ -369,7 +365,18 @@ fn nginx_location(site: &Site, directives: &str) -> String {
     configs::nginx(site).replace("proxy_pass", &format!("{directives} proxy_pass"))
 }
 
-pub fn nginx_unbuffered(site: &Site) -> String {
+/// The peers pass each piece on at once only when told to.
+pub fn streaming() -> Configs {
+    Configs {
+        nginx: nginx_unbuffered,
+        haproxy: |site| {
+            configs::haproxy(site).replace("http-reuse", "option http-no-delay\n    http-reuse")
+        },
+        ..Configs::default()
+    }
+}
+
+fn nginx_unbuffered(site: &Site) -> String {
     nginx_location(site, "proxy_buffering off;")
 }
 

@@ -80,7 +80,7 @@ fn main() -> Result<()> {
         }
         None if options.list => {
             for row in rows::all() {
-                println!("{:16}{}", row.name, row.title);
+                println!("{:20}{}", row.name, row.title);
             }
             Ok(())
         }

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use crate::{
     configs::{self, Configs, MAX_CLIENTS, Site},
     contender::{Contender, Kind::*, Running},
-    features::{many_routes, nginx_unbuffered},
+    features::{many_routes, streaming},
     goal::Goal::AtMost,
     load::traffic::{PATH, request},
     net::{self, PATIENCE},
@@ -137,12 +137,8 @@ impl Workload for IdleStreams {
     }
 
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {
-        let configs = Configs {
-            nginx: nginx_unbuffered,
-            ..Configs::default()
-        };
         let measure = |contender: &Contender| {
-            let (proxy, function) = contender.start(configs, false, plan.cpu)?;
+            let (proxy, function) = contender.start(streaming(), false, plan.cpu)?;
             let (function, before, began) =
                 (TcpListener::from(function), proxy.memory()?, Instant::now());
             function.set_nonblocking(false)?;
