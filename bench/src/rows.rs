@@ -40,13 +40,13 @@ pub struct Row {
 pub fn all() -> Vec<Row> {
     let small = || Traffic::get(Reply::sized(128));
     let asking = |request| Traffic::new(vec![request], Reply::sized(128));
-    let level_with_peers = || vec![(Fngate, Lead(1.0, PEERS))];
+    let ahead_of_peers = |times| vec![(Fngate, Lead(times, PEERS))];
     let well_ahead = || {
         vec![
-            (Fngate, Any(vec![Lead(1.4, &[Nginx]), Lead(0.85, &[Relay])])),
+            (Fngate, Any(vec![Lead(1.6, &[Nginx]), Lead(0.95, &[Relay])])),
             (
                 FngateUnix,
-                Any(vec![Lead(1.8, &[Nginx]), Lead(0.85, &[RelayUnix])]),
+                Any(vec![Lead(2.0, &[Nginx]), Lead(0.95, &[RelayUnix])]),
             ),
             (FngateEpoll, Lead(1.1, &[Nginx])),
         ]
@@ -57,7 +57,7 @@ pub fn all() -> Vec<Row> {
             title: "128-byte replies, 1 connection",
             contenders: WITH_RELAY,
             workload: Box::new(Requests::new(small(), 1)),
-            goals: level_with_peers(),
+            goals: ahead_of_peers(1.0),
         },
         Row {
             name: "small-64",
@@ -81,21 +81,21 @@ pub fn all() -> Vec<Row> {
                 asking(request("GET", PATH, &["Connection: close"], &[])),
                 64,
             )),
-            goals: level_with_peers(),
+            goals: ahead_of_peers(1.25),
         },
         Row {
             name: "reply-64k",
             title: "64 KiB replies, 64 connections",
             contenders: WITH_PEERS,
             workload: Box::new(Requests::new(Traffic::get(Reply::sized(64 * KIB)), 64)),
-            goals: level_with_peers(),
+            goals: ahead_of_peers(1.25),
         },
         Row {
             name: "reply-1m",
             title: "1 MiB replies, 8 connections",
             contenders: WITH_PEERS,
             workload: Box::new(Requests::new(Traffic::get(Reply::sized(MIB)), 8)),
-            goals: level_with_peers(),
+            goals: ahead_of_peers(1.0),
         },
         Row {
             name: "upload-1m",
@@ -105,7 +105,7 @@ pub fn all() -> Vec<Row> {
                 asking(request("POST", PATH, &[], &vec![b'x'; MIB])),
                 8,
             )),
-            goals: level_with_peers(),
+            goals: ahead_of_peers(1.0),
         },
         Row {
             name: "fixed-rate",
@@ -135,7 +135,7 @@ pub fn all() -> Vec<Row> {
                 configs: recording(false),
                 ..Requests::new(small(), 64)
             }),
-            goals: vec![(Fngate, Any(vec![Lead(1.4, &[Nginx]), Lead(0.85, &[Relay])]))],
+            goals: vec![(Fngate, Any(vec![Lead(1.6, &[Nginx]), Lead(0.95, &[Relay])]))],
         },
         Row {
             name: "idle-memory",

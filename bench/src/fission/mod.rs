@@ -22,8 +22,8 @@ pub fn rows() -> Vec<Row> {
         contenders: &[FngateFission, Fngate, Fission],
         workload: Box::new(WarmCalls { connections }),
         goals: vec![
-            (FngateFission, Lead(9.0, &[Fission])),
-            (FngateFission, Lead(0.9, &[Fngate])),
+            (FngateFission, Lead(10.0, &[Fission])),
+            (FngateFission, Lead(0.95, &[Fngate])),
         ],
     };
     vec![
