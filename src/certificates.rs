@@ -25,10 +25,7 @@ pub enum BadIdentity {
     Unusable(rustls::Error),
 }
 
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but is already here for kube"
-)]
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is already here for kube")]
 pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -44,9 +41,7 @@ impl Identity {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, BadIdentity> {
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain).collect();
         let chain = chain.map_err(|_| BadIdentity::NoCertificate)?;
-        let leaf = chain
-            .first()
-            .and_then(|leaf| webpki::EndEntityCert::try_from(leaf).ok());
+        let leaf = chain.first().and_then(|leaf| webpki::EndEntityCert::try_from(leaf).ok());
         let names = leaf
             .ok_or(BadIdentity::NoCertificate)?
             .valid_dns_names()
@@ -54,10 +49,7 @@ impl Identity {
             .collect();
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| BadIdentity::NoKey)?;
         match CertifiedKey::from_der(chain, key, &provider()) {
-            Ok(certified) => Ok(Self {
-                certified: certified.into(),
-                names,
-            }),
+            Ok(certified) => Ok(Self { certified: certified.into(), names }),
             Err(rustls::Error::InconsistentKeys(_)) => Err(BadIdentity::Mismatch),
             Err(error) => Err(BadIdentity::Unusable(error)),
         }
@@ -66,21 +58,11 @@ impl Identity {
 
 /// TLS 1.2 and 1.3 with these identities. The first is for clients that name none of them.
 pub fn serve(identities: Vec<Identity>) -> Result<Tls, rustls::Error> {
-    let certificates = identities
-        .iter()
-        .flat_map(|it| it.certified.cert.clone())
-        .collect();
-    let mut choice = ByName {
-        names: HashMap::default(),
-        fallback: None,
-    };
+    let certificates = identities.iter().flat_map(|it| it.certified.cert.clone()).collect();
+    let mut choice = ByName { names: HashMap::default(), fallback: None };
     for Identity { certified, names } in identities {
         for name in names {
-            choice
-                .names
-                .entry(name)
-                .or_default()
-                .push(certified.clone());
+            choice.names.entry(name).or_default().push(certified.clone());
         }
         choice.fallback.get_or_insert(certified);
     }
@@ -91,10 +73,7 @@ pub fn serve(identities: Vec<Identity>) -> Result<Tls, rustls::Error> {
     server.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
     // With tickets, a session resumes on any worker and costs the gateway no memory.
     server.ticketer = Ticketer::new()?;
-    Ok(Tls {
-        server: server.into(),
-        certificates,
-    })
+    Ok(Tls { server: server.into(), certificates })
 }
 
 #[derive(Debug)]
@@ -107,14 +86,9 @@ struct ByName {
 impl ResolvesServerCert for ByName {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default();
-        let wildcard = name
-            .find('.')
-            .map(|dot| format!("*{}", &name[dot..]))
-            .unwrap_or_default();
-        let mut fitting = [name, &wildcard]
-            .into_iter()
-            .filter_map(|name| self.names.get(name))
-            .flatten();
+        let wildcard = name.find('.').map(|dot| format!("*{}", &name[dot..])).unwrap_or_default();
+        let mut fitting =
+            [name, &wildcard].into_iter().filter_map(|name| self.names.get(name)).flatten();
         let usable = fitting.find(|it| it.key.choose_scheme(hello.signature_schemes()).is_some());
         usable.or(self.fallback.as_ref()).cloned()
     }

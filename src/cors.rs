@@ -28,11 +28,7 @@ impl<'a> Preflight<'a> {
         }
         let given = |name| head.fields.first(name).filter(|value| !value.is_empty());
         let method = str::from_utf8(given("access-control-request-method")?).unwrap_or_default();
-        Some(Self {
-            origin: given("origin")?,
-            fields: head.fields,
-            method,
-        })
+        Some(Self { origin: given("origin")?, fields: head.fields, method })
     }
 
     /// As [`answer`](Self::answer), but it allows the method, and the headers that are asked for
@@ -41,33 +37,25 @@ impl<'a> Preflight<'a> {
         let mut answer = self.answer(cors)?.with(ALLOW_METHODS, self.method);
         if cors.allow_headers.is_empty() {
             let asked = self.fields.all("access-control-request-headers");
-            answer
-                .fields
-                .extend(asked.map(|names| (ALLOW_HEADERS, names.to_vec())));
+            answer.fields.extend(asked.map(|names| (ALLOW_HEADERS, names.to_vec())));
         }
-        Some(answer.with(
-            "Vary",
-            "Origin, Access-Control-Request-Method, Access-Control-Request-Headers",
-        ))
+        Some(
+            answer.with(
+                "Vary",
+                "Origin, Access-Control-Request-Method, Access-Control-Request-Headers",
+            ),
+        )
     }
 
     /// `None` if the origin is not allowed.
     pub fn answer(self, cors: &Cors) -> Option<Answer> {
         let origin = allowed_origin(cors, self.origin)?;
-        let max_age = Some(cors.max_age_seconds)
-            .filter(|&age| age > 0)
-            .map(|age| age.to_string());
+        let max_age = Some(cors.max_age_seconds).filter(|&age| age > 0).map(|age| age.to_string());
         let optional = [
             (ALLOW_METHODS, cors.allow_methods.as_str()),
             (ALLOW_HEADERS, &cors.allow_headers),
-            (
-                ALLOW_CREDENTIALS,
-                if cors.allow_credentials { "true" } else { "" },
-            ),
-            (
-                "Access-Control-Max-Age",
-                max_age.as_deref().unwrap_or_default(),
-            ),
+            (ALLOW_CREDENTIALS, if cors.allow_credentials { "true" } else { "" }),
+            ("Access-Control-Max-Age", max_age.as_deref().unwrap_or_default()),
         ];
         let answer = Answer::new(StatusCode::NO_CONTENT).with(ALLOW_ORIGIN, origin);
         let given = optional.into_iter().filter(|(_, value)| !value.is_empty());
@@ -100,10 +88,7 @@ impl Grant {
 
     pub fn decide(&mut self, cors: &Cors, head: &RequestHead) {
         self.removes_all = cors.origins.is_empty();
-        let asking = head
-            .fields
-            .first("origin")
-            .filter(|origin| !origin.is_empty());
+        let asking = head.fields.first("origin").filter(|origin| !origin.is_empty());
         if let Some(origin) = asking.and_then(|origin| allowed_origin(cors, origin)) {
             self.origin.extend_from_slice(origin);
             self.credentials = cors.allow_credentials;
@@ -127,14 +112,12 @@ impl Grant {
         if self.removes_all {
             return has_prefix(name, "access-control-");
         }
-        self.fields()
-            .any(|(ours, _)| name.eq_ignore_ascii_case(ours))
+        self.fields().any(|(ours, _)| name.eq_ignore_ascii_case(ours))
     }
 
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        self.fields()
-            .for_each(|(name, value)| put_field(out, name, value));
+        self.fields().for_each(|(name, value)| put_field(out, name, value));
         if self.varies {
             out.extend_from_slice(b"Vary: Origin\r\n");
         }
@@ -150,19 +133,11 @@ impl Grant {
                 (EXPOSE_HEADERS, self.exposed.as_bytes()),
             ]
         });
-        granted
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_empty())
+        granted.into_iter().flatten().filter(|(_, value)| !value.is_empty())
     }
 }
 
 fn allowed_origin<'a>(cors: &'a Cors, origin: &[u8]) -> Option<&'a [u8]> {
-    let listed = |wanted: &[u8]| {
-        cors.origins
-            .iter()
-            .map(String::as_bytes)
-            .find(|&it| it == wanted)
-    };
+    let listed = |wanted: &[u8]| cors.origins.iter().map(String::as_bytes).find(|&it| it == wanted);
     listed(origin).or_else(|| listed(b"*"))
 }

@@ -53,14 +53,10 @@ pub fn write_request_fields(
     let (mut has_proto, mut has_host) = (false, false);
     let is_secret = |field: &Field| {
         lease::api::bears_token(field)
-            || withheld
-                .iter()
-                .any(|name| field.name.eq_ignore_ascii_case(name))
+            || withheld.iter().any(|name| field.name.eq_ignore_ascii_case(name))
     };
-    for field in head
-        .fields
-        .iter()
-        .filter(|field| !is_secret(field) && !claims_a_replay(field.name))
+    for field in
+        head.fields.iter().filter(|field| !is_secret(field) && !claims_a_replay(field.name))
     {
         if speaks_for_a_proxy(field.name) {
             let is = |name| field.name.eq_ignore_ascii_case(name);
@@ -99,10 +95,7 @@ pub fn write_request_fields(
 pub fn write_forwarded_for(fields: Fields, sender: Sender, out: &mut Vec<u8>) {
     out.extend_from_slice(b"X-Forwarded-For: ");
     if sender.trusted {
-        for hops in fields
-            .all("x-forwarded-for")
-            .filter(|hops| !hops.is_empty())
-        {
+        for hops in fields.all("x-forwarded-for").filter(|hops| !hops.is_empty()) {
             out.extend_from_slice(hops);
             out.extend_from_slice(b", ");
         }

@@ -22,10 +22,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(ratio: f64, follows_parent: bool) -> Self {
-        Self {
-            share: (ratio * (1u64 << 63) as f64) as u64,
-            follows_parent,
-        }
+        Self { share: (ratio * (1u64 << 63) as f64) as u64, follows_parent }
     }
 
     /// `span` is as it began, with its caller's flag.
@@ -53,19 +50,10 @@ impl Span {
         // An id of zero is invalid.
         let id = random().max(1);
         match fields.first("traceparent").and_then(parse) {
-            Some(caller) => Self {
-                id,
-                parent: caller.id,
-                ..caller
-            },
+            Some(caller) => Self { id, parent: caller.id, ..caller },
             None => {
                 let trace_id = u128::from(random()) << 64 | u128::from(random().max(1));
-                Self {
-                    trace_id,
-                    id,
-                    parent: 0,
-                    is_sampled: false,
-                }
+                Self { trace_id, id, parent: 0, is_sampled: false }
             }
         }
     }
@@ -86,21 +74,14 @@ fn parse(value: &[u8]) -> Option<Span> {
     let mut parts = value.split(|&byte| byte == b'-');
     let mut number = |digits: usize| {
         let is_hex = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-        let part = parts
-            .next()
-            .filter(|part| part.len() == digits && part.iter().all(is_hex))?;
+        let part = parts.next().filter(|part| part.len() == digits && part.iter().all(is_hex))?;
         u128::from_str_radix(str::from_utf8(part).ok()?, 16).ok()
     };
     let (version, trace_id, id, flags) = (number(2)?, number(32)?, number(16)? as u64, number(2)?);
     // Later versions may add parts.
     let is_valid =
         version != 0xff && (version > 0 || parts.next().is_none()) && trace_id > 0 && id > 0;
-    is_valid.then_some(Span {
-        trace_id,
-        id,
-        parent: 0,
-        is_sampled: flags & 1 == 1,
-    })
+    is_valid.then_some(Span { trace_id, id, parent: 0, is_sampled: flags & 1 == 1 })
 }
 
 #[cfg(test)]

@@ -110,37 +110,21 @@ fn start_gateway(io: Io) -> TcpStream {
     let mut config = fngate::config::load(folder.path()).unwrap();
 
     let (reporter, _reports) = report_channel();
-    let workers = worker::start(NonZeroUsize::new(1), io, reporter.clone())
-        .unwrap()
-        .workers;
+    let workers = worker::start(NonZeroUsize::new(1), io, reporter.clone()).unwrap().workers;
     let Claim { id, digest } = Claim::parse(TOKEN.as_bytes()).unwrap();
-    let terms = Terms {
-        digest,
-        renew: Renewal::Explicit,
-        params: None,
-    };
+    let terms = Terms { digest, renew: Renewal::Explicit, params: None };
     let lease = (id, Record::new(Duration::from_secs(3600), terms));
-    for order in [
-        LeaseOrder::Restore(Vec::new(), vec![lease]),
-        LeaseOrder::Reprieve,
-    ] {
+    for order in [LeaseOrder::Restore(Vec::new(), vec![lease]), LeaseOrder::Reprieve] {
         workers.mailboxes()[0].send(Order::Lease(order));
     }
     config.functions.push(Function {
-        name: Seat {
-            function: "own",
-            lease: id,
-            nonce: 0,
-        }
-        .name(),
+        name: Seat { function: "own", lease: id, nonce: 0 }.name(),
         provider: Provider::Fixed(Vec::new()),
         ..config.functions[0].clone()
     });
     let mut changes = vec![Change::Settings(config.settings.into())];
     for (function, id) in config.functions.into_iter().zip(1..) {
-        let slots = function
-            .concurrency
-            .map(|limit| Arc::new(Slots::new(limit)));
+        let slots = function.concurrency.map(|limit| Arc::new(Slots::new(limit)));
         let loan = Loan::new(
             function.name.clone(),
             InstanceId(id),
@@ -148,17 +132,9 @@ fn start_gateway(io: Io) -> TcpStream {
             slots,
             reporter.clone(),
         );
-        changes.extend([
-            Change::PutFunction(function.into()),
-            Change::AddInstance(loan),
-        ]);
+        changes.extend([Change::PutFunction(function.into()), Change::AddInstance(loan)]);
     }
-    changes.extend(
-        config
-            .routes
-            .into_iter()
-            .map(|route| Change::PutRoute(route.into())),
-    );
+    changes.extend(config.routes.into_iter().map(|route| Change::PutRoute(route.into())));
     workers.apply(changes);
     let public = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = TcpStream::connect(public.local_addr().unwrap()).unwrap();
@@ -183,10 +159,7 @@ fn a_warm_invocation_allocates_nothing() {
     IS_EXEMPT.set(true);
     for io in [Io::Uring, Io::Epoll] {
         let mut client = BufReader::new(start_gateway(io));
-        assert!(
-            allocations_during(&mut client, 600) > 0,
-            "the cold path is not being counted"
-        );
+        assert!(allocations_during(&mut client, 600) > 0, "the cold path is not being counted");
         // Some state is made on first use during the first seconds, and a busy machine can stall a
         // round until its connection goes quiet. An allocation per request would spoil every round.
         let clean_round = (0..100).find(|_| allocations_during(&mut client, 1500) == 0);

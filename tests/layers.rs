@@ -28,22 +28,11 @@ fn sources() -> Vec<(String, String, String)> {
     let files = ignore::Walk::new(&root).map(|entry| entry.unwrap().into_path());
     let files = files.filter(|path| path.extension().is_some_and(|it| it == "rs"));
     let describe = |path: std::path::PathBuf| {
-        let name = path
-            .strip_prefix(&root)
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .to_owned();
+        let name = path.strip_prefix(&root).unwrap().to_str().unwrap().to_owned();
         let module = name.split(['/', '.']).next().unwrap().to_owned();
         let text = std::fs::read_to_string(&path).unwrap();
-        let code = text
-            .split("#[cfg(test)]\nmod tests {")
-            .next()
-            .unwrap()
-            .lines();
-        let code: Vec<_> = code
-            .filter(|line| !line.trim_start().starts_with("//"))
-            .collect();
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+        let code: Vec<_> = code.filter(|line| !line.trim_start().starts_with("//")).collect();
         (module, name, code.join("\n"))
     };
     let is_product = |(module, name, _): &(String, String, String)| {
@@ -63,11 +52,7 @@ fn files_with(pattern: &str, is_exempt: impl Fn(&str, &str) -> bool) -> Vec<Stri
     let offends = |(module, name, code): &(String, String, String)| {
         !is_exempt(module, name) && pattern.is_match(code)
     };
-    sources()
-        .into_iter()
-        .filter(offends)
-        .map(|(_, name, _)| name)
-        .collect()
+    sources().into_iter().filter(offends).map(|(_, name, _)| name).collect()
 }
 
 #[test]
@@ -77,9 +62,8 @@ fn dependencies_point_down() {
     for (module, name, code) in sources() {
         let own = layer(&module).unwrap_or_else(|| panic!("`{module}` has no layer"));
         for found in import.captures_iter(&code) {
-            let used = found[1]
-                .split([',', '{', '}'])
-                .filter_map(|item| item.trim().split("::").next());
+            let used =
+                found[1].split([',', '{', '}']).filter_map(|item| item.trim().split("::").next());
             let above =
                 used.filter(|&used| used != module && layer(used).is_some_and(|it| it >= own));
             upward.extend(above.map(|used| format!("{name} uses {used}")));
@@ -91,28 +75,16 @@ fn dependencies_point_down() {
 #[test]
 fn decisions_use_no_runtime_and_read_no_clock() {
     let impure = r"\btokio::|\bmonoio::|crate::sys|(Instant|SystemTime)::now";
-    assert_eq!(
-        files_with(impure, |module, _| SHELLS.contains(&module)),
-        [""; 0]
-    );
+    assert_eq!(files_with(impure, |module, _| SHELLS.contains(&module)), [""; 0]);
 }
 
 #[test]
 fn monoio_and_unsafe_code_stay_in_sys() {
-    assert_eq!(
-        files_with(r"\bmonoio::", |_, name| name == "sys/reactor.rs"),
-        [""; 0]
-    );
-    assert_eq!(
-        files_with(r"\bunsafe_code\b", |module, _| module == "sys"),
-        [""; 0]
-    );
+    assert_eq!(files_with(r"\bmonoio::", |_, name| name == "sys/reactor.rs"), [""; 0]);
+    assert_eq!(files_with(r"\bunsafe_code\b", |module, _| module == "sys"), [""; 0]);
 }
 
 #[test]
 fn workers_take_no_lock() {
-    assert_eq!(
-        files_with(r"\b(Mutex|RwLock)\b", |module, _| module != "worker"),
-        [""; 0]
-    );
+    assert_eq!(files_with(r"\b(Mutex|RwLock)\b", |module, _| module != "worker"), [""; 0]);
 }

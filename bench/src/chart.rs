@@ -19,10 +19,7 @@ pub fn draw(outcomes: &[Outcome]) -> String {
             continue;
         };
         y += 2 * LINE;
-        shapes += &heading(
-            y,
-            &format!("{} ({})", outcome.row.title, outcome.row.workload.unit()),
-        );
+        shapes += &heading(y, &format!("{} ({})", outcome.row.title, outcome.row.workload.unit()));
         let top = y + 4;
         for series in &outcome.series {
             y += LINE;

@@ -32,12 +32,7 @@ pub type Variables = Vec<(&'static str, String)>;
 
 impl Default for Configs {
     fn default() -> Self {
-        Self {
-            fngate,
-            nginx,
-            haproxy,
-            variables: Vec::new,
-        }
+        Self { fngate, nginx, haproxy, variables: Vec::new }
     }
 }
 
@@ -47,15 +42,9 @@ pub fn fngate(site: &Site) -> String {
 }
 
 pub fn nginx(site: &Site) -> String {
-    let Site {
-        listen, function, ..
-    } = site;
+    let Site { listen, function, .. } = site;
     // Some builds default to a group that does not exist, and look it up when run as root.
-    let user = if rustix::process::geteuid().is_root() {
-        "user root;"
-    } else {
-        ""
-    };
+    let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
     let buffers = if site.large_bodies {
         "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;
   proxy_request_buffering off; client_body_buffer_size 1m; client_max_body_size 0;"
@@ -104,14 +93,9 @@ http {{
 }
 
 pub fn haproxy(site: &Site) -> String {
-    let Site {
-        listen, function, ..
-    } = site;
-    let splice = if site.large_bodies {
-        "option splice-request\n  option splice-response"
-    } else {
-        ""
-    };
+    let Site { listen, function, .. } = site;
+    let splice =
+        if site.large_bodies { "option splice-request\n  option splice-response" } else { "" };
     format!(
         "global
   nbthread 1

@@ -101,11 +101,7 @@ impl Contender {
             Kind::Relay | Kind::RelayUnix => std::env::current_exe()?,
             _ => kind.to_string().into(),
         };
-        Ok(Self {
-            kind,
-            program,
-            build: 0,
-        })
+        Ok(Self { kind, program, build: 0 })
     }
 
     /// Starts it on `cpu` and waits until it serves. Also returns the listener that it forwards to.
@@ -124,12 +120,7 @@ impl Contender {
             _ => Address::Tcp(function),
         };
         let listener = function.listen()?;
-        let site = Site {
-            listen,
-            function: &function,
-            folder: folder.path(),
-            large_bodies,
-        };
+        let site = Site { listen, function: &function, folder: folder.path(), large_bodies };
         let command = self.command(configs, &site, admin)?;
         let mut running = self.spawn(command, listen, folder, cpu)?;
         running.admin = self.kind.is_fngate().then_some(admin);
@@ -153,22 +144,11 @@ impl Contender {
         cpu: usize,
     ) -> Result<Running> {
         let log = File::create(folder.path().join("log"))?;
-        command
-            .current_dir(&folder)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
+        command.current_dir(&folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         confine(&mut command, cpu);
-        let child = command
-            .spawn()
-            .with_context(|| format!("cannot run {}", self.program.display()))?;
-        Ok(Running {
-            name: self.to_string(),
-            child,
-            admin: None,
-            listen,
-            folder,
-        })
+        let child =
+            command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
+        Ok(Running { name: self.to_string(), child, admin: None, listen, folder })
     }
 
     fn command(&self, configs: Configs, site: &Site, admin: SocketAddr) -> Result<Command> {
@@ -184,24 +164,11 @@ impl Contender {
             | Kind::FngateEpoll
             | Kind::FngateBase
             | Kind::FngatePair => {
-                let configs = if self.kind == Kind::FngateBase {
-                    Configs::default()
-                } else {
-                    configs
-                };
-                let workers = if self.kind == Kind::FngatePair {
-                    "2"
-                } else {
-                    "1"
-                };
-                let io = if self.kind == Kind::FngateEpoll {
-                    "epoll"
-                } else {
-                    "uring"
-                };
-                command
-                    .arg("serve")
-                    .arg(write("fngate.yaml", configs.fngate)?);
+                let configs =
+                    if self.kind == Kind::FngateBase { Configs::default() } else { configs };
+                let workers = if self.kind == Kind::FngatePair { "2" } else { "1" };
+                let io = if self.kind == Kind::FngateEpoll { "epoll" } else { "uring" };
+                command.arg("serve").arg(write("fngate.yaml", configs.fngate)?);
                 command.args(["--listen", &listen, "--admin", &admin.to_string()]);
                 command.args(["--workers", workers, "--io", io]);
                 command.envs((configs.variables)());
@@ -220,9 +187,9 @@ impl Contender {
                 command.args(["-e", "stderr", "-p"]).arg(site.folder);
                 command.arg("-c").arg(write("nginx.conf", configs.nginx)?)
             }
-            Kind::Haproxy => command
-                .args(["-db", "-f"])
-                .arg(write("haproxy.cfg", configs.haproxy)?),
+            Kind::Haproxy => {
+                command.args(["-db", "-f"]).arg(write("haproxy.cfg", configs.haproxy)?)
+            }
             Kind::Relay | Kind::RelayUnix => {
                 command.args(["relay", &listen, &site.function.to_string()])
             }
@@ -266,10 +233,7 @@ impl Running {
     pub fn client(&self, contender: &Contender) -> Command {
         let mut command = Command::new(&contender.program);
         command.current_dir(self.folder());
-        command.envs(
-            self.admin
-                .map(|address| ("FNGATE_ADMIN", address.to_string())),
-        );
+        command.envs(self.admin.map(|address| ("FNGATE_ADMIN", address.to_string())));
         command
     }
 
@@ -286,11 +250,7 @@ impl Running {
     pub fn bytes_in(&self, file: &str, field: &str) -> Result<f64> {
         let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid()))?;
         let kibibytes = (text.lines())
-            .find_map(|line| {
-                line.strip_prefix(field)?
-                    .strip_prefix(':')?
-                    .strip_suffix("kB")
-            })
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"))
             .with_context(|| format!("no {field} line in {file}"))?;
         Ok(kibibytes.trim().parse::<f64>()? * 1024.0)
     }

@@ -31,10 +31,7 @@ fn row(name: &'static str, title: &'static str, traffic: Traffic, configs: Confi
         name,
         title,
         contenders: WITH_PEERS,
-        workload: Box::new(Requests {
-            configs,
-            ..Requests::new(traffic, CONNECTIONS)
-        }),
+        workload: Box::new(Requests { configs, ..Requests::new(traffic, CONNECTIONS) }),
         goals: vec![(Fngate, Lead(1.0, PEERS))],
     }
 }
@@ -50,16 +47,7 @@ fn feature(
     Row {
         contenders: WITH_NGINX,
         goals: vec![(Fngate, Lead(1.0, &[Nginx]))],
-        ..row(
-            name,
-            title,
-            traffic,
-            Configs {
-                fngate,
-                nginx,
-                ..Configs::default()
-            },
-        )
+        ..row(name, title, traffic, Configs { fngate, nginx, ..Configs::default() })
     }
 }
 
@@ -72,39 +60,25 @@ fn with(header: &str) -> Traffic {
 }
 
 pub fn rows() -> Vec<Row> {
-    [shapes(), policies(), tables()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [shapes(), policies(), tables()].into_iter().flatten().collect()
 }
 
 fn shapes() -> Vec<Row> {
     let plain = |name, title, traffic| row(name, title, traffic, Configs::default());
-    let over = |transport, reply| Traffic {
-        transport,
-        ..Traffic::get(reply)
-    };
+    let over = |transport, reply| Traffic { transport, ..Traffic::get(reply) };
     let encrypted = Configs {
         fngate: fngate_with_tls,
         nginx: nginx_with_tls,
         haproxy: haproxy_with_tls,
         ..Configs::default()
     };
-    let long_path = format!(
-        "{PATH}{}?{}",
-        "/caf%C3%A9-2027".repeat(60),
-        "utm_term=a+b&".repeat(80)
-    );
+    let long_path =
+        format!("{PATH}{}?{}", "/caf%C3%A9-2027".repeat(60), "utm_term=a+b&".repeat(80));
     let pause = Duration::from_micros(200);
     vec![
         Row {
             goals: vec![(Fngate, Lead(1.2, &[Nginx]))],
-            ..row(
-                "tls",
-                "TLS 1.3, kept alive",
-                over(Transport::Tls, Reply::sized(128)),
-                encrypted,
-            )
+            ..row("tls", "TLS 1.3, kept alive", over(Transport::Tls, Reply::sized(128)), encrypted)
         },
         row(
             "tls-16k",
@@ -112,36 +86,16 @@ fn shapes() -> Vec<Row> {
             over(Transport::Tls, Reply::sized(16 << 10)),
             encrypted,
         ),
-        plain(
-            "browser",
-            "A browser's head, with 700 bytes of cookies",
-            asking([browser(700)]),
-        ),
-        plain(
-            "browser-7k",
-            "The same with 7,000 bytes of cookies",
-            asking([browser(7000)]),
-        ),
+        plain("browser", "A browser's head, with 700 bytes of cookies", asking([browser(700)])),
+        plain("browser-7k", "The same with 7,000 bytes of cookies", asking([browser(7000)])),
         plain(
             "long-path",
             "A target of 2,000 bytes, with escapes",
             asking([request("GET", &long_path, &[], &[])]),
         ),
-        plain(
-            "upload-4k",
-            "4 KiB uploads",
-            asking([request("POST", PATH, &[], &[b'x'; 4096])]),
-        ),
-        plain(
-            "reply-8k",
-            "8 KiB replies",
-            Traffic::get(Reply::sized(8 << 10)),
-        ),
-        plain(
-            "chunked",
-            "Replies of 4 chunks of 256 bytes",
-            Traffic::get(Reply::chunked(4, 256)),
-        ),
+        plain("upload-4k", "4 KiB uploads", asking([request("POST", PATH, &[], &[b'x'; 4096])])),
+        plain("reply-8k", "8 KiB replies", Traffic::get(Reply::sized(8 << 10))),
+        plain("chunked", "Replies of 4 chunks of 256 bytes", Traffic::get(Reply::chunked(4, 256))),
         plain(
             "chunked-40",
             "Replies of 40 chunks of 4 KiB",
@@ -155,20 +109,14 @@ fn shapes() -> Vec<Row> {
         row(
             "events",
             "Streams of 20 events, each passed on as it comes",
-            Traffic::get(Reply {
-                pause,
-                ..Reply::chunked(20, 60)
-            }),
+            Traffic::get(Reply { pause, ..Reply::chunked(20, 60) }),
             streaming(),
         ),
         row(
             "websocket",
             "128-byte messages echoed through a WebSocket",
             Traffic::echo(128),
-            Configs {
-                nginx: nginx_upgrading,
-                ..Configs::default()
-            },
+            Configs { nginx: nginx_upgrading, ..Configs::default() },
         ),
     ]
 }
@@ -183,10 +131,7 @@ fn policies() -> Vec<Row> {
             with(&format!("X-Api-Key: {SECRET}")),
             |site| route(site, &format!("auth: {{keys: {SECRET}}}")),
             |site| {
-                nginx_location(
-                    site,
-                    &format!("if ($http_x_api_key != {SECRET}) {{ return 401; }}"),
-                )
+                nginx_location(site, &format!("if ($http_x_api_key != {SECRET}) {{ return 401; }}"))
             },
         ),
         feature(
@@ -243,10 +188,7 @@ fn policies() -> Vec<Row> {
                 "workers-queue",
                 "The same with `concurrency: 1`",
                 plain(),
-                Configs {
-                    fngate: |site| limited(site, 1),
-                    ..Configs::default()
-                },
+                Configs { fngate: |site| limited(site, 1), ..Configs::default() },
             )
         },
     ]
@@ -274,10 +216,8 @@ fn tables() -> Vec<Row> {
                         "location ~ ^/fn/v{n}/users/[0-9]+/avatar$ {{ proxy_pass http://thumbnail; }}\n"
                     )
                 };
-                configs::nginx(site).replace(
-                    "location",
-                    &((0..20).map(location).collect::<String>() + "location"),
-                )
+                configs::nginx(site)
+                    .replace("location", &((0..20).map(location).collect::<String>() + "location"))
             },
         ),
         feature(
@@ -301,10 +241,7 @@ fn tables() -> Vec<Row> {
 }
 
 fn browser(cookie_bytes: usize) -> Bytes {
-    let cookie = format!(
-        "Cookie: {}",
-        "_ga=GA1.2.1873.17; ".repeat(cookie_bytes / 19).trim_end()
-    );
+    let cookie = format!("Cookie: {}", "_ga=GA1.2.1873.17; ".repeat(cookie_bytes / 19).trim_end());
     let headers = [
         "Connection: keep-alive",
         "sec-ch-ua: \"Chromium\";v=\"156\", \"Not=A?Brand\";v=\"24\"",
@@ -323,15 +260,10 @@ fn browser(cookie_bytes: usize) -> Bytes {
 }
 
 fn token() -> String {
-    let parts = [
-        r#"{"alg":"HS256","typ":"JWT"}"#,
-        r#"{"sub":"user-1","exp":4102444800}"#,
-    ];
+    let parts = [r#"{"alg":"HS256","typ":"JWT"}"#, r#"{"sub":"user-1","exp":4102444800}"#];
     let signed = parts.map(|part| BASE64.encode(part)).join(".");
-    let signature = hmac::sign(
-        &hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()),
-        signed.as_bytes(),
-    );
+    let signature =
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), signed.as_bytes());
     format!("{signed}.{}", BASE64.encode(signature))
 }
 
@@ -340,9 +272,7 @@ fn route(site: &Site, keys: &str) -> String {
 }
 
 fn routes(site: &Site, count: usize, key: fn(usize) -> String) -> String {
-    let lines: String = (0..count)
-        .map(|n| format!("  \"{}\": thumbnail\n", key(n)))
-        .collect();
+    let lines: String = (0..count).map(|n| format!("  \"{}\": thumbnail\n", key(n))).collect();
     configs::fngate(site).replace("  /fn/*: thumbnail\n", &lines)
 }
 
@@ -381,18 +311,12 @@ fn nginx_unbuffered(site: &Site) -> String {
 }
 
 fn nginx_upgrading(site: &Site) -> String {
-    configs::nginx(site).replace(
-        "Connection \"\";",
-        "Connection upgrade; proxy_set_header Upgrade $http_upgrade;",
-    )
+    configs::nginx(site)
+        .replace("Connection \"\";", "Connection upgrade; proxy_set_header Upgrade $http_upgrade;")
 }
 
 fn fngate_with_tls(site: &Site) -> String {
-    format!(
-        "{}tls: {{cert: {:?}}}\n",
-        configs::fngate(site),
-        tls::write_identity(site.folder)
-    )
+    format!("{}tls: {{cert: {:?}}}\n", configs::fngate(site), tls::write_identity(site.folder))
 }
 
 fn nginx_with_tls(site: &Site) -> String {
@@ -406,8 +330,6 @@ fn nginx_with_tls(site: &Site) -> String {
 }
 
 fn haproxy_with_tls(site: &Site) -> String {
-    configs::haproxy(site).replace(
-        " backlog",
-        &format!(" ssl crt {:?} backlog", tls::write_identity(site.folder)),
-    )
+    configs::haproxy(site)
+        .replace(" backlog", &format!(" ssl crt {:?} backlog", tls::write_identity(site.folder)))
 }

@@ -125,9 +125,7 @@ impl Framer {
             (Part::Head, _) => self.read_head(text)?,
             (Part::ChunkSize, _) => match httparse::parse_chunk_size(text) {
                 Ok(httparse::Status::Complete((_, 0))) => Part::Trailer,
-                Ok(httparse::Status::Complete((_, size))) => Part::Chunk {
-                    left: size.try_into()?,
-                },
+                Ok(httparse::Status::Complete((_, size))) => Part::Chunk { left: size.try_into()? },
                 _ => bail!("bad chunk size \"{}\"", text.escape_ascii()),
             },
             (Part::ChunkEnd, b"\r\n") => Part::ChunkSize,
@@ -166,9 +164,7 @@ impl Framer {
 }
 
 fn number<T: std::str::FromStr>(digits: &[u8]) -> Result<T> {
-    let parsed = str::from_utf8(digits)
-        .ok()
-        .and_then(|text| text.parse().ok());
+    let parsed = str::from_utf8(digits).ok().and_then(|text| text.parse().ok());
     parsed.with_context(|| format!("\"{}\" is not a number", digits.escape_ascii()))
 }
 
@@ -180,12 +176,7 @@ mod tests {
     fn a_message_ends_at_its_last_byte_wherever_it_is_split() {
         let cases = [
             ("GET / HTTP/1.1\r\nConnection: Close\r\n\r\n", None, 0, true),
-            (
-                "HTTP/1.1 502 Bad\r\ncontent-length: 4\r\n\r\n\r\n\r\n",
-                Some(502),
-                4,
-                false,
-            ),
+            ("HTTP/1.1 502 Bad\r\ncontent-length: 4\r\n\r\n\r\n\r\n", Some(502), 4, false),
             (
                 "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\nA: b\r\n\r\n",
                 Some(200),
@@ -198,11 +189,7 @@ mod tests {
             for split in 0..text.len() {
                 let (first, rest) = text.as_bytes().split_at(split);
                 assert_eq!(framer.feed(first).unwrap(), None);
-                let expected = Message {
-                    status,
-                    body_length,
-                    closes,
-                };
+                let expected = Message { status, body_length, closes };
                 assert_eq!(framer.feed(rest).unwrap(), Some(expected));
             }
         }

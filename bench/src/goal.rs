@@ -29,10 +29,7 @@ impl Goal {
                 let leads = leads.collect::<Option<Vec<_>>>()?;
                 let (lead, rival) = leads.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
                 let account = format!("{lead:.3}x {rival} (goal {goal})");
-                Some(Verdict {
-                    met: lead >= *goal,
-                    account,
-                })
+                Some(Verdict { met: lead >= *goal, account })
             }
             Self::AtMost(goal) => {
                 let cost = subject.cost();
@@ -42,19 +39,13 @@ impl Goal {
                 })
             }
             Self::Any(goals) => {
-                let verdicts: Vec<_> = goals
-                    .iter()
-                    .filter_map(|goal| goal.judge(subject, row))
-                    .collect();
+                let verdicts: Vec<_> =
+                    goals.iter().filter_map(|goal| goal.judge(subject, row)).collect();
                 let met = verdicts.iter().any(|verdict| verdict.met);
-                let accounts: Vec<_> = verdicts
-                    .into_iter()
-                    .map(|verdict| verdict.account)
-                    .collect();
-                (met || accounts.len() == goals.len()).then(|| Verdict {
-                    met,
-                    account: accounts.join(" or "),
-                })
+                let accounts: Vec<_> =
+                    verdicts.into_iter().map(|verdict| verdict.account).collect();
+                (met || accounts.len() == goals.len())
+                    .then(|| Verdict { met, account: accounts.join(" or ") })
             }
         }
     }
@@ -68,11 +59,7 @@ mod tests {
     #[test]
     fn goals_are_judged_by_round_against_the_best_rival() {
         let series = |kind, costs: [f64; 3]| Series {
-            contender: Contender {
-                kind,
-                program: "".into(),
-                build: 0,
-            },
+            contender: Contender { kind, program: "".into(), build: 0 },
             costs: costs.into(),
             details: Vec::new(),
         };
@@ -85,16 +72,7 @@ mod tests {
         assert_eq!(met(Goal::Lead(1.5, &[Nginx])), Some(true));
         assert_eq!(met(Goal::Lead(1.6, &[Nginx])), Some(false));
         assert_eq!(met(Goal::Lead(1.5, &[Nginx, Haproxy])), Some(false));
-        assert_eq!(
-            met(Goal::Any(vec![Goal::AtMost(19.0), Goal::AtMost(20.0)])),
-            Some(true)
-        );
-        assert_eq!(
-            met(Goal::Any(vec![
-                Goal::AtMost(19.0),
-                Goal::Lead(0.85, &[Relay])
-            ])),
-            None
-        );
+        assert_eq!(met(Goal::Any(vec![Goal::AtMost(19.0), Goal::AtMost(20.0)])), Some(true));
+        assert_eq!(met(Goal::Any(vec![Goal::AtMost(19.0), Goal::Lead(0.85, &[Relay])])), None);
     }
 }

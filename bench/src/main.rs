@@ -96,21 +96,14 @@ fn run(options: &Options) -> Result<()> {
             work.push((row, contenders));
         }
     }
-    ensure!(
-        !work.is_empty(),
-        "no chosen row has a chosen contender; see --fngate and --only"
-    );
+    ensure!(!work.is_empty(), "no chosen row has a chosen contender; see --fngate and --only");
     ensure!(
         options.hold.is_none() || matches!(&work[..], [(_, contenders)] if contenders.len() == 1),
         "--hold takes one row and one contender, as in: --hold 10 --only fngate small-64"
     );
     raise_descriptor_limit()?;
     let plan = Plan {
-        rounds: if options.quick {
-            QUICK_ROUNDS
-        } else {
-            options.rounds.get()
-        },
+        rounds: if options.quick { QUICK_ROUNDS } else { options.rounds.get() },
         cpu: take_cpus()?,
         hold: options.hold.map(Duration::from_secs),
     };
@@ -136,19 +129,11 @@ fn chosen_rows(filters: &[String]) -> Result<Vec<Row>> {
     let mut rows = rows::all();
     let names: Vec<&str> = rows.iter().map(|row| row.name).collect();
     let matches = |filter: &str, name: &str| {
-        if names.contains(&filter) {
-            name == filter
-        } else {
-            name.contains(filter)
-        }
+        if names.contains(&filter) { name == filter } else { name.contains(filter) }
     };
     for filter in filters {
         let known = names.iter().any(|name| matches(filter, name));
-        ensure!(
-            known,
-            "no row matches \"{filter}\"; the rows are {}",
-            names.join(", ")
-        );
+        ensure!(known, "no row matches \"{filter}\"; the rows are {}", names.join(", "));
     }
     rows.retain(|row| filters.is_empty() || filters.iter().any(|filter| matches(filter, row.name)));
     Ok(rows)
@@ -172,11 +157,7 @@ fn contenders(row: &Row, options: &Options) -> Result<Vec<Contender>> {
         for (build, path) in programs.iter().enumerate() {
             let program = fs::canonicalize(path)
                 .with_context(|| format!("cannot find {}", path.display()))?;
-            contenders.push(Contender {
-                kind,
-                program,
-                build,
-            });
+            contenders.push(Contender { kind, program, build });
         }
     }
     Ok(contenders)
@@ -199,11 +180,5 @@ fn raise_descriptor_limit() -> Result<()> {
         maximum.is_none_or(|limit| limit >= DESCRIPTORS),
         "the benchmark needs {DESCRIPTORS} open files; raise `ulimit -Hn`"
     );
-    Ok(setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    )?)
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

@@ -103,10 +103,7 @@ pub fn read_message(stream: &mut impl Read) -> Result<Message> {
     let mut buffer = [0; 4096];
     loop {
         let length = stream.read(&mut buffer)?;
-        ensure!(
-            length > 0,
-            "the connection closed before a whole message came"
-        );
+        ensure!(length > 0, "the connection closed before a whole message came");
         if let Some(message) = framer.feed(&buffer[..length])? {
             return Ok(message);
         }

@@ -56,17 +56,11 @@ pub fn rows() -> Vec<Row> {
             configs,
             shortest_slice: SLICE,
             check: dropped_nothing,
-            ..Requests::new(
-                asking(vec![request("GET", PATH, headers, &[])]),
-                CONNECTIONS,
-            )
+            ..Requests::new(asking(vec![request("GET", PATH, headers, &[])]), CONNECTIONS)
         }),
         goals: vec![(Fngate, Lead(1.0, &[Nginx]))],
     };
-    let with = |variables| Configs {
-        variables,
-        ..Configs::default()
-    };
+    let with = |variables| Configs { variables, ..Configs::default() };
     vec![
         row(
             "access-log",
@@ -81,10 +75,7 @@ pub fn rows() -> Vec<Row> {
             "server-timing",
             "With Server-Timing in every reply, 64 connections",
             &["Fngate-Timing: 1"],
-            Configs {
-                nginx: nginx_with_timing,
-                ..Configs::default()
-            },
+            Configs { nginx: nginx_with_timing, ..Configs::default() },
         ),
         row(
             "trace-none",
@@ -114,10 +105,7 @@ fn asking(requests: Vec<bytes::Bytes>) -> Traffic {
 
 fn tracing(ratio: &str) -> Variables {
     vec![
-        (
-            "OTEL_EXPORTER_OTLP_ENDPOINT",
-            format!("http://{}", *COLLECTOR),
-        ),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", *COLLECTOR)),
         ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio".into()),
         ("OTEL_TRACES_SAMPLER_ARG", ratio.into()),
     ]
@@ -158,10 +146,7 @@ impl Workload for Scrape {
 }
 
 fn scrape(contender: &Contender, plan: &Plan) -> Result<Series> {
-    let configs = Configs {
-        fngate: many_functions,
-        ..Configs::default()
-    };
+    let configs = Configs { fngate: many_functions, ..Configs::default() };
     let calls = (0..FUNCTIONS).map(|n| request("GET", &format!("/f{n}"), &[], &[]));
     let mut rig = Rig::start(contender, configs, &asking(calls.collect()), 1, plan)?;
     let least_called = format!("/api/functions?sort=requests&offset={}", FUNCTIONS - 1);
@@ -175,15 +160,8 @@ fn scrape(contender: &Contender, plan: &Plan) -> Result<Series> {
         let size = rig.proxy.admin(path)?.len();
         Ok(((rig.proxy.cpu_time()? - before).as_secs_f64() * 1e3, size))
     };
-    let rounds = |path| {
-        (0..plan.rounds.min(15))
-            .map(|_| cost(path))
-            .collect::<Result<Vec<_>>>()
-    };
-    let (scrapes, pages) = (
-        rounds("/metrics")?,
-        rounds("/api/status?sort=requests&limit=25")?,
-    );
+    let rounds = |path| (0..plan.rounds.min(15)).map(|_| cost(path)).collect::<Result<Vec<_>>>();
+    let (scrapes, pages) = (rounds("/metrics")?, rounds("/api/status?sort=requests&limit=25")?);
     Ok(Series {
         contender: contender.clone(),
         costs: scrapes.iter().map(|it| it.0).collect(),
@@ -198,10 +176,7 @@ fn scrape(contender: &Contender, plan: &Plan) -> Result<Series> {
 fn many_functions(site: &Site) -> String {
     let (mut functions, mut routes) = (String::new(), String::new());
     for n in 0..FUNCTIONS {
-        functions += &format!(
-            "  f{n}: {{upstream: \"{}\", upstreamIdle: 1ms}}\n",
-            site.function
-        );
+        functions += &format!("  f{n}: {{upstream: \"{}\", upstreamIdle: 1ms}}\n", site.function);
         routes += &format!("  /f{n}: f{n}\n");
     }
     format!("functions:\n{functions}routes:\n{routes}")

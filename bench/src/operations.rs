@@ -27,13 +27,8 @@ const REPEATS: usize = 3;
 /// Each takes two descriptors here and two in the proxy.
 const STREAMS: usize = MAX_CLIENTS - 1200;
 const STREAMS_PER_SECOND: f64 = 3000.0;
-const COMMANDS: [&str; 5] = [
-    "check",
-    "explain GET /fn/r7/x",
-    "status",
-    "status --json",
-    "completions bash",
-];
+const COMMANDS: [&str; 5] =
+    ["check", "explain GET /fn/r7/x", "status", "status --json", "completions bash"];
 
 pub fn rows() -> Vec<Row> {
     let operations = |name, title, config, goal| Row {
@@ -79,19 +74,13 @@ impl Workload for Operations {
     }
 
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {
-        contenders
-            .iter()
-            .map(|contender| self.operate(contender, plan))
-            .collect()
+        contenders.iter().map(|contender| self.operate(contender, plan)).collect()
     }
 }
 
 impl Operations {
     fn operate(&self, contender: &Contender, plan: &Plan) -> Result<Series> {
-        let configs = Configs {
-            fngate: self.0,
-            ..Configs::default()
-        };
+        let configs = Configs { fngate: self.0, ..Configs::default() };
         let mut columns = vec![Vec::new(); 2 + COMMANDS.len()];
         for _ in 0..REPEATS {
             let began = Instant::now();
@@ -120,10 +109,7 @@ impl Operations {
 /// The new route takes only PUT, so a GET turns from 404 to 405 without reaching a function.
 fn add_route(gateway: &mut Running) -> Result<()> {
     let (config, listen) = (gateway.folder().join("fngate.yaml"), gateway.listen);
-    fs::OpenOptions::new()
-        .append(true)
-        .open(config)?
-        .write_all(b"  PUT /added: thumbnail\n")?;
+    fs::OpenOptions::new().append(true).open(config)?.write_all(b"  PUT /added: thumbnail\n")?;
     gateway.wait_until(PATIENCE, || {
         net::get(listen, "/added").is_ok_and(|reply| reply.status == Some(405))
     })
@@ -152,11 +138,7 @@ impl Workload for IdleStreams {
             let _streams = proxy.blame((0..STREAMS).map(open).collect::<Result<Vec<_>>>())?;
             sleep(Duration::from_secs(3));
             let costs = vec![(proxy.memory()? - before) / STREAMS as f64];
-            Ok(Series {
-                contender: contender.clone(),
-                costs,
-                details: Vec::new(),
-            })
+            Ok(Series { contender: contender.clone(), costs, details: Vec::new() })
         };
         contenders.iter().map(measure).collect()
     }

@@ -28,11 +28,7 @@ struct Relay {
 }
 
 pub fn serve(listener: OwnedFd, upstream: Address) -> Result<Infallible> {
-    let mut relay = Relay {
-        ring: Ring::new()?,
-        upstream,
-        pool: Vec::new(),
-    };
+    let mut relay = Relay { ring: Ring::new()?, upstream, pool: Vec::new() };
     relay.ring.listen(listener)?;
     loop {
         relay.ring.wait()?;
@@ -54,11 +50,7 @@ impl Relay {
             Some(partner) => partner,
             None => self.pair(from)?,
         };
-        let bytes = if self.ring[to].close_after_reply {
-            announce_close(bytes)
-        } else {
-            bytes
-        };
+        let bytes = if self.ring[to].close_after_reply { announce_close(bytes) } else { bytes };
         self.ring.send(to, bytes)?;
         match message {
             Some(_) if self.ring[from].is_upstream => {
@@ -79,12 +71,8 @@ impl Relay {
         let upstream = match self.pool.pop() {
             Some(pooled) => pooled,
             None => {
-                let side = Side {
-                    is_upstream: true,
-                    ..Side::default()
-                };
-                self.ring
-                    .add(self.upstream.connect()?, side, Read::Always)?
+                let side = Side { is_upstream: true, ..Side::default() };
+                self.ring.add(self.upstream.connect()?, side, Read::Always)?
             }
         };
         self.ring[client].partner = Some(upstream);
@@ -105,9 +93,7 @@ impl Relay {
 fn announce_close(piece: Bytes) -> Bytes {
     match memchr::memchr(b'\n', &piece) {
         Some(at) if piece.starts_with(b"HTTP/") => {
-            [&piece[..=at], b"Connection: close\r\n", &piece[at + 1..]]
-                .concat()
-                .into()
+            [&piece[..=at], b"Connection: close\r\n", &piece[at + 1..]].concat().into()
         }
         _ => piece,
     }

@@ -11,9 +11,7 @@ pub struct Outcome {
 impl Outcome {
     /// That kind's series; for fngate, that of the first binary.
     pub fn of(&self, kind: Kind) -> Option<&Series> {
-        self.series
-            .iter()
-            .find(|series| series.contender.kind == kind)
+        self.series.iter().find(|series| series.contender.kind == kind)
     }
 
     pub fn table(&self) -> String {
@@ -28,19 +26,13 @@ impl Outcome {
             let mut cells = vec![series.contender.to_string(), figure(series.cost())];
             cells.extend(nginx.map(lead));
             if several_builds {
-                let first = self
-                    .of(series.contender.kind)
-                    .filter(|_| series.contender.build > 0);
+                let first = self.of(series.contender.kind).filter(|_| series.contender.build > 0);
                 cells.push(first.map(lead).unwrap_or_default());
             }
             cells.extend(series.details.iter().map(|(_, value)| figure(*value)));
             cells
         });
-        format!(
-            "{}\n\n{}",
-            self.row.title,
-            markdown(&headings, lines.collect())
-        )
+        format!("{}\n\n{}", self.row.title, markdown(&headings, lines.collect()))
     }
 }
 
@@ -53,12 +45,7 @@ pub fn goals(outcomes: &[Outcome]) -> Option<String> {
                 lines.extend(goal.judge(series, all).map(|verdict| {
                     let result = if verdict.met { "met" } else { "MISSED" };
                     let subject = format!("{}: {}", row.name, series.contender);
-                    vec![
-                        subject,
-                        row.workload.unit().into(),
-                        verdict.account,
-                        result.into(),
-                    ]
+                    vec![subject, row.workload.unit().into(), verdict.account, result.into()]
                 }));
             }
         }
@@ -75,17 +62,9 @@ fn figure(value: f64) -> String {
 fn markdown(headings: &[&str], mut lines: Vec<Vec<String>>) -> String {
     lines.insert(0, headings.iter().map(ToString::to_string).collect());
     let widths: Vec<usize> = (0..headings.len())
-        .map(|column| {
-            lines
-                .iter()
-                .map(|line| line[column].chars().count())
-                .fold(3, usize::max)
-        })
+        .map(|column| lines.iter().map(|line| line[column].chars().count()).fold(3, usize::max))
         .collect();
-    let mut rule: Vec<_> = widths
-        .iter()
-        .map(|width| "-".repeat(width - 1) + ":")
-        .collect();
+    let mut rule: Vec<_> = widths.iter().map(|width| "-".repeat(width - 1) + ":").collect();
     rule[0] = "-".repeat(widths[0]);
     lines.insert(1, rule);
     let mut text = String::new();

@@ -15,15 +15,7 @@ const PEERS: &[Kind] = &[Nginx, Haproxy];
 const WITH_PEERS: &[Kind] = &[Fngate, FngateEpoll, Nginx, Haproxy];
 /// The relay copies every byte, so it is a limit only for small messages.
 const WITH_RELAY: &[Kind] = &[Fngate, FngateEpoll, Nginx, Haproxy, Relay];
-const EVERYONE: &[Kind] = &[
-    Fngate,
-    FngateUnix,
-    FngateEpoll,
-    Nginx,
-    Haproxy,
-    Relay,
-    RelayUnix,
-];
+const EVERYONE: &[Kind] = &[Fngate, FngateUnix, FngateEpoll, Nginx, Haproxy, Relay, RelayUnix];
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -44,10 +36,7 @@ pub fn all() -> Vec<Row> {
     let well_ahead = || {
         vec![
             (Fngate, Any(vec![Lead(1.6, &[Nginx]), Lead(0.95, &[Relay])])),
-            (
-                FngateUnix,
-                Any(vec![Lead(2.0, &[Nginx]), Lead(0.95, &[RelayUnix])]),
-            ),
+            (FngateUnix, Any(vec![Lead(2.0, &[Nginx]), Lead(0.95, &[RelayUnix])])),
             (FngateEpoll, Lead(1.1, &[Nginx])),
         ]
     };
@@ -121,10 +110,7 @@ pub fn all() -> Vec<Row> {
             name: "recorded",
             title: "128-byte replies, 64 connections, every exchange recorded",
             contenders: &[Fngate, Nginx],
-            workload: Box::new(Requests {
-                configs: recording(true),
-                ..Requests::new(small(), 64)
-            }),
+            workload: Box::new(Requests { configs: recording(true), ..Requests::new(small(), 64) }),
             goals: Vec::new(),
         },
         Row {
@@ -191,8 +177,5 @@ fn recording(on_the_measured_route: bool) -> Configs {
         },
         false => |site| configs::fngate(site) + "  /other: {to: thumbnail, record: true}\n",
     };
-    Configs {
-        fngate,
-        ..Configs::default()
-    }
+    Configs { fngate, ..Configs::default() }
 }

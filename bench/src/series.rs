@@ -19,13 +19,7 @@ impl Series {
     /// How many times cheaper than `other` it is: the median of the per-round ratios. The host's
     /// speed drifts, but hardly within one round.
     pub fn lead_over(&self, other: &Self) -> f64 {
-        median(
-            other
-                .costs
-                .iter()
-                .zip(&self.costs)
-                .map(|(theirs, ours)| theirs / ours),
-        )
+        median(other.costs.iter().zip(&self.costs).map(|(theirs, ours)| theirs / ours))
     }
 }
 

@@ -63,12 +63,7 @@ pub fn rows() -> Vec<Row> {
             Figure(1, "ratio"),
             1.05,
         ),
-        row(
-            "yuanrong-renewals",
-            "What 200,000 renewals write to etcd",
-            Figure(2, "writes"),
-            0.0,
-        ),
+        row("yuanrong-renewals", "What 200,000 renewals write to etcd", Figure(2, "writes"), 0.0),
     ]
 }
 
@@ -120,18 +115,11 @@ fn measure(contender: &Contender, gateway: &Running, etcd: &Running) -> Result<F
     let (writes, before) = (metric(etcd.listen, WRITES)?, metric(etcd.listen, RECEIVED)?);
     let path = "/client/v1/lease/keepalive";
     let time = call(&mut clients, "POST", path, 0..RENEWALS)?;
-    let (writes, renewed) = (
-        metric(etcd.listen, WRITES)? - writes,
-        metric(etcd.listen, RECEIVED)?,
-    );
+    let (writes, renewed) = (metric(etcd.listen, WRITES)? - writes, metric(etcd.listen, RECEIVED)?);
     sleep(time);
     let idle = metric(etcd.listen, RECEIVED)? - renewed;
 
-    let series = |costs, details| Series {
-        contender: contender.clone(),
-        costs,
-        details,
-    };
+    let series = |costs, details| Series { contender: contender.clone(), costs, details };
     let creates = vec![
         ("creates/s", 1e6 / micros),
         ("fngate CPU µs", ours),

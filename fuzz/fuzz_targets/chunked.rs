@@ -17,10 +17,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let rewritten = relay(input, Framing::Chunked, usize::MAX);
-    assert_eq!(
-        relay(input, Framing::Chunked, usize::from(piece) + 1),
-        rewritten
-    );
+    assert_eq!(relay(input, Framing::Chunked, usize::from(piece) + 1), rewritten);
     if let Ok((rewritten, _, is_done)) = rewritten {
         let (content, ..) = relay(input, Framing::UntilClose, usize::MAX).unwrap();
         assert_eq!(

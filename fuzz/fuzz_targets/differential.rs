@@ -20,12 +20,8 @@ const NEXT: &[u8] = b"GET /next HTTP/1.1\r\nHost: a\r\n\r\n";
 
 fn our_reading(request: &[u8]) -> Reading {
     let (mut space, mut content) = (FieldSpace::default(), Vec::new());
-    let head = RequestHead::parse(request, usize::MAX, &mut space)
-        .unwrap()
-        .unwrap();
-    Body::new(head.framing, Framing::UntilClose)
-        .relay(&request[head.len..], &mut content)
-        .unwrap();
+    let head = RequestHead::parse(request, usize::MAX, &mut space).unwrap().unwrap();
+    Body::new(head.framing, Framing::UntilClose).relay(&request[head.len..], &mut content).unwrap();
     (head.method.to_owned(), head.target.to_owned(), content)
 }
 
@@ -34,19 +30,12 @@ fn hypers_readings(stream: &[u8]) -> Vec<Reading> {
     let service = service_fn(async |request: Request<Incoming>| {
         let (head, body) = request.into_parts();
         let content = body.collect().await?.to_bytes().to_vec();
-        readings
-            .borrow_mut()
-            .push((head.method.to_string(), head.uri.to_string(), content));
+        readings.borrow_mut().push((head.method.to_string(), head.uri.to_string(), content));
         Ok::<_, hyper::Error>(Response::new(Empty::<Bytes>::new()))
     });
     let socket = TokioIo::new(tokio::io::join(stream, tokio::io::sink()));
-    let served = http1::Builder::new()
-        .half_close(true)
-        .serve_connection(socket, service);
-    let _ = tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap()
-        .block_on(served);
+    let served = http1::Builder::new().half_close(true).serve_connection(socket, service);
+    let _ = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(served);
     readings.into_inner()
 }
 

@@ -5,9 +5,7 @@ use fngate::http1::{
 };
 
 pub fn copy_fields(fields: Fields, out: &mut Vec<u8>) {
-    fields
-        .iter()
-        .for_each(|field| put_field(out, field.name, field.value));
+    fields.iter().for_each(|field| put_field(out, field.name, field.value));
 }
 
 /// Offers `input` in pieces, keeping what is not taken. Returns how much was taken in all.
@@ -28,9 +26,7 @@ pub fn feed<E>(
 pub fn forward(input: &[u8]) -> Option<Vec<u8>> {
     let (mut space, mut out) = (FieldSpace::default(), Vec::new());
     let head = RequestHead::parse(input, MAX_HEAD_BYTES, &mut space).ok()??;
-    head.write(head.path.as_bytes(), &mut out, |out| {
-        copy_fields(head.fields, out)
-    });
+    head.write(head.path.as_bytes(), &mut out, |out| copy_fields(head.fields, out));
     let mut exchange = Exchange::new(&head);
     exchange.relay_request(&input[head.len..], &mut out).ok()?;
     exchange.is_done(Direction::Request).then_some(out)

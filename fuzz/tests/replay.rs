@@ -14,14 +14,7 @@ fn every_kept_input_passes_its_target() {
         let inputs = fs::read_dir(root.join("kept").join(target)).unwrap();
         let inputs: Vec<_> = inputs.map(|input| input.unwrap().path()).collect();
         assert!(!inputs.is_empty(), "{target:?} has no input");
-        let run = Command::new(programs.join(target))
-            .args(inputs)
-            .output()
-            .unwrap();
-        assert!(
-            run.status.success(),
-            "{}",
-            String::from_utf8_lossy(&run.stderr)
-        );
+        let run = Command::new(programs.join(target)).args(inputs).output().unwrap();
+        assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
     }
 }

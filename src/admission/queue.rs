@@ -17,11 +17,7 @@ pub struct Queue<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self {
-            line: BTreeMap::new(),
-            places: HashMap::default(),
-            arrivals: 0,
-        }
+        Self { line: BTreeMap::new(), places: HashMap::default(), arrivals: 0 }
     }
 }
 
@@ -48,10 +44,7 @@ impl<T: Copy + Eq + Hash> Queue<T> {
 
     /// Whether it was still waiting.
     pub fn withdraw(&mut self, waiter: T) -> bool {
-        self.places
-            .remove(&waiter)
-            .and_then(|place| self.line.remove(&place))
-            .is_some()
+        self.places.remove(&waiter).and_then(|place| self.line.remove(&place)).is_some()
     }
 }
 
@@ -86,9 +79,6 @@ mod tests {
         assert_eq!(queue.pop(), Some('a'));
         assert!(!queue.withdraw('a'));
         queue.push('b');
-        assert_eq!(
-            std::iter::from_fn(|| queue.pop()).collect::<String>(),
-            "cdb"
-        );
+        assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<String>(), "cdb");
     }
 }

@@ -39,10 +39,7 @@ pub enum Released {
 
 impl Slots {
     pub fn new(limit: NonZeroU32) -> Self {
-        Self {
-            word: AtomicU64::new(0),
-            limit: AtomicU32::new(limit.get()),
-        }
+        Self { word: AtomicU64::new(0), limit: AtomicU32::new(limit.get()) }
     }
 
     /// Requests in flight keep their slots, even past a lower limit.
@@ -78,11 +75,7 @@ impl Slots {
     pub fn release(&self) -> Released {
         let word = self.word.fetch_sub(1, Ordering::AcqRel);
         debug_assert!(word as u32 > 0, "released a slot that was not claimed");
-        if word & WAITERS == 0 {
-            Released::Quietly
-        } else {
-            Released::ToWaiters
-        }
+        if word & WAITERS == 0 { Released::Quietly } else { Released::ToWaiters }
     }
 
     /// A slot freed just before this told nobody, so the caller must then try to claim one.

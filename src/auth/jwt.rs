@@ -64,23 +64,13 @@ impl Verifier {
         validation.aud = jwt.audience.clone().map(|audience| [audience].into());
         // Times are judged on every use, and without the library's leeway.
         (validation.validate_exp, validation.validate_aud) = (false, jwt.audience.is_some());
-        Ok(Self {
-            key: Some((key, validation)),
-            ..Self::default()
-        })
+        Ok(Self { key: Some((key, validation)), ..Self::default() })
     }
 
     /// As Fission's router checks: any issuer, and also not before `iat`.
     pub fn for_fission(secret: &Secret) -> Self {
-        let jwt = Jwt {
-            key: JwtKey::Shared(secret.clone()),
-            issuer: None,
-            audience: None,
-        };
-        Self {
-            checks_issue_time: true,
-            ..Self::new(&jwt).unwrap_or_default()
-        }
+        let jwt = Jwt { key: JwtKey::Shared(secret.clone()), issuer: None, audience: None };
+        Self { checks_issue_time: true, ..Self::new(&jwt).unwrap_or_default() }
     }
 
     #[inline]
@@ -125,9 +115,7 @@ mod tests {
 
     fn token(key: &str, claims: serde_json::Value) -> Vec<u8> {
         let key = EncodingKey::from_secret(key.as_bytes()).unwrap();
-        jsonwebtoken::encode(&Header::default(), &claims, &key)
-            .unwrap()
-            .into_bytes()
+        jsonwebtoken::encode(&Header::default(), &claims, &key).unwrap().into_bytes()
     }
 
     #[test]
@@ -135,15 +123,7 @@ mod tests {
         let mut verifier = Verifier::for_fission(&Secret::new("key"));
         let token = token("key", json!({"nbf": 10, "exp": 20, "aud": "anyone"}));
         let outcomes = [9, 10, 19, 20].map(|now| verifier.verify(&token, now));
-        assert_eq!(
-            outcomes,
-            [
-                Err(BadToken::OutOfTime),
-                Ok(()),
-                Ok(()),
-                Err(BadToken::OutOfTime)
-            ]
-        );
+        assert_eq!(outcomes, [Err(BadToken::OutOfTime), Ok(()), Ok(()), Err(BadToken::OutOfTime)]);
     }
 
     #[test]
@@ -159,10 +139,7 @@ mod tests {
     fn only_the_key_makes_a_token() {
         let mut verifier = Verifier::for_fission(&Secret::new("key"));
         assert_eq!(verifier.verify(&token("key", json!({})), 0), Ok(()));
-        assert_eq!(
-            verifier.verify(&token("other", json!({})), 0),
-            Err(BadToken::BadSignature)
-        );
+        assert_eq!(verifier.verify(&token("other", json!({})), 0), Err(BadToken::BadSignature));
         // The header says `"alg":"none"`.
         assert!(verifier.verify(b"eyJhbGciOiJub25lIn0.e30.", 0).is_err());
         assert_eq!(verifier.verify(b"abc", 0), Err(BadToken::Malformed));

@@ -12,17 +12,12 @@ const API_KEY: &str = "x-api-key";
 /// The credentials in a value of `Authorization`, if its scheme is `Bearer`.
 pub fn bearer(authorization: &[u8]) -> Option<&[u8]> {
     let (scheme, credentials) = authorization.split_at_checked("bearer ".len())?;
-    scheme
-        .eq_ignore_ascii_case(b"bearer ")
-        .then(|| credentials.trim_ascii())
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| credentials.trim_ascii())
 }
 
 /// Whether the request shows one of `keys` in `X-Api-Key`, and whether it does in `Authorization`.
 pub fn find_keys(fields: Fields, keys: &Keys) -> [bool; 2] {
-    let shown = [
-        fields.first(API_KEY),
-        fields.first(AUTHORIZATION).and_then(bearer),
-    ];
+    let shown = [fields.first(API_KEY), fields.first(AUTHORIZATION).and_then(bearer)];
     shown.map(|key| !keys.is_empty() && key.is_some_and(|key| keys.contains(key)))
 }
 

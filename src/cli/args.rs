@@ -182,19 +182,12 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
         return Ok((Ipv4Addr::LOCALHOST, port).into());
     }
     let advice = "write it as 127.0.0.1:8888, or as 0.0.0.0:8888 for all interfaces";
-    let found = text
-        .to_socket_addrs()
-        .map_err(|error| format!("{error}; {advice}"))?;
+    let found = text.to_socket_addrs().map_err(|error| format!("{error}; {advice}"))?;
     // `localhost` is both, and clients that are given an address try IPv4.
-    found
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or_else(|| advice.to_owned())
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| advice.to_owned())
 }
 
 fn worker_count(text: &str) -> Result<NonZeroUsize, String> {
-    let count = text
-        .parse()
-        .ok()
-        .filter(|count: &NonZeroUsize| count.get() <= MAX_WORKERS);
+    let count = text.parse().ok().filter(|count: &NonZeroUsize| count.get() <= MAX_WORKERS);
     count.ok_or_else(|| format!("expected a number from 1 to {MAX_WORKERS}"))
 }

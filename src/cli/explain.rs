@@ -118,10 +118,7 @@ impl Request {
         let mut host = authority.rsplit('@').next().unwrap_or_default();
         let mut fields = String::new();
         for header in &args.headers {
-            match header
-                .split_once(':')
-                .filter(|_| !header.contains(['\r', '\n']))
-            {
+            match header.split_once(':').filter(|_| !header.contains(['\r', '\n'])) {
                 Some((name, value)) if name.eq_ignore_ascii_case("host") => host = value.trim(),
                 Some(_) => fields.extend([header, "\r\n"]),
                 None => return Err(refusal("write a header as `Name: value`, on one line")),
@@ -135,39 +132,21 @@ impl Request {
             method,
             host: host.to_owned(),
             path: path.to_owned(),
-            listener: if args.internal {
-                Listener::Internal
-            } else {
-                Listener::Public
-            },
+            listener: if args.internal { Listener::Internal } else { Listener::Public },
         })
     }
 }
 
 fn explain(request: &Request, config: Config) -> Result<Explanation, Error> {
-    let hosts = config
-        .routes
-        .iter()
-        .map(|it| String::from_utf8_lossy(&it.pattern.host));
-    let hosts: BTreeSet<String> = hosts
-        .filter(|it| !it.is_empty())
-        .map(String::from)
-        .collect();
-    let router = (config.is_spec_folder)
-        .then(|| fission::settings(None))
-        .transpose()?;
+    let hosts = config.routes.iter().map(|it| String::from_utf8_lossy(&it.pattern.host));
+    let hosts: BTreeSet<String> = hosts.filter(|it| !it.is_empty()).map(String::from).collect();
+    let router = (config.is_spec_folder).then(|| fission::settings(None)).transpose()?;
     let changes = [
         Change::Settings(config.settings.into()),
         Change::Router(router.map(|it| it.router.into())),
     ];
-    let functions = config
-        .functions
-        .into_iter()
-        .map(|it| Change::PutFunction(it.into()));
-    let routes = config
-        .routes
-        .into_iter()
-        .map(|it| Change::PutRoute(it.into()));
+    let functions = config.functions.into_iter().map(|it| Change::PutFunction(it.into()));
+    let routes = config.routes.into_iter().map(|it| Change::PutRoute(it.into()));
     let rehearsal = Rehearsal::new(changes.into_iter().chain(functions).chain(routes))?;
     let fate = rehearsal.plan(request.head.as_bytes(), request.listener);
     let fate = fate.map_err(|it| Error::BadRequest(it.verdict().reason.replace('_', " ")))?;
@@ -178,14 +157,10 @@ fn explain(request: &Request, config: Config) -> Result<Explanation, Error> {
         Fate::Call { route, .. } => Some(route),
         _ => (candidates.iter()).find_map(|(route, it)| (*it == Outcome::Wins).then_some(route)),
     };
-    let loser = |route: &Route, why| Loser {
-        route: route.key.to_string(),
-        why,
-    };
+    let loser = |route: &Route, why| Loser { route: route.key.to_string(), why };
     let lost = candidates.iter().filter(|(route, _)| Some(route) != winner);
-    let mut lost: Vec<_> = lost
-        .map(|(route, outcome)| loser(route, why_lost(route, *outcome, winner)))
-        .collect();
+    let mut lost: Vec<_> =
+        lost.map(|(route, outcome)| loser(route, why_lost(route, *outcome, winner))).collect();
     let elsewhere = hosts.iter().flat_map(|host| {
         let is_new = |route: &Arc<Route>| candidates.iter().all(|known| known.0.key != route.key);
         let routes = on(host).into_iter().filter(move |(route, _)| is_new(route));
@@ -227,11 +202,7 @@ impl Explanation {
     fn add(&mut self, fate: Fate) {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         match fate {
-            Fate::Call {
-                route,
-                target,
-                head,
-            } => {
+            Fate::Call { route, target, head } => {
                 let head = text(&head);
                 let mut lines = head.lines();
                 self.forwarded = Some(Forwarded {
@@ -265,41 +236,27 @@ impl Explanation {
             _ => format!("{} ({:.0}%)", it.function, it.percent),
         });
         let to = format!("to {}", shares.collect::<Vec<_>>().join(", "));
-        let winner = self
-            .route
-            .iter()
-            .map(|route| ["wins".into(), route.clone(), to.clone()]);
-        let lost = self
-            .lost
-            .iter()
-            .map(|it| ["loses".into(), it.route.clone(), it.why.clone()]);
+        let winner = self.route.iter().map(|route| ["wins".into(), route.clone(), to.clone()]);
+        let lost = self.lost.iter().map(|it| ["loses".into(), it.route.clone(), it.why.clone()]);
         match self.route.is_some() || !self.lost.is_empty() {
             true => table(out, ["", "ROUTE", ""], 0..0, winner.chain(lost))?,
             false => writeln!(out, "No route has this path.")?,
         }
         let mut message = |title: String, line: &str, headers: &[(String, String)], body: &str| {
             writeln!(out, "\n{}\n  {}", printable(&title), printable(line))?;
-            let headers = headers
-                .iter()
-                .map(|(name, value)| format!("{name}: {value}"));
+            let headers = headers.iter().map(|(name, value)| format!("{name}: {value}"));
             let gap = (!body.is_empty()).then(String::new);
             let mut lines = headers.chain(gap).chain(body.lines().map(String::from));
             lines
                 .try_for_each(|line| writeln!(out, "{}", printable(format!("  {line}").trim_end())))
         };
         if let Some(it) = &self.forwarded {
-            message(
-                format!("{} receives:", it.function),
-                &it.line,
-                &it.headers,
-                "",
-            )?;
+            message(format!("{} receives:", it.function), &it.line, &it.headers, "")?;
         }
         if let Some(it) = &self.answer {
             let line = format!("HTTP/1.1 {}", it.status);
             message("The gateway answers:".into(), &line, &it.headers, &it.body)?;
         }
-        self.note
-            .map_or(Ok(()), |note| writeln!(out, "\nnote: {note}"))
+        self.note.map_or(Ok(()), |note| writeln!(out, "\nnote: {note}"))
     }
 }

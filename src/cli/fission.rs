@@ -53,18 +53,11 @@ pub fn bundle() -> Result<(), Error> {
     let flags = match Flags::parse(arguments.map(|it| it.to_string_lossy().into_owned())) {
         Err(FlagError::Help) => return Ok(writeln!(io::stdout(), "{}", Flags::USAGE)?),
         Err(FlagError::Version) => {
-            return Ok(writeln!(
-                io::stdout(),
-                "fngate {}",
-                env!("CARGO_PKG_VERSION")
-            )?);
+            return Ok(writeln!(io::stdout(), "fngate {}", env!("CARGO_PKG_VERSION"))?);
         }
         flags => flags?,
     };
-    let Variables {
-        mut gateway,
-        mut fission,
-    } = Variables::parse_from(["fission-bundle"]);
+    let Variables { mut gateway, mut fission } = Variables::parse_from(["fission-bundle"]);
     fission.kubernetes = true;
     fission.executor = fission.executor.or(flags.executor_url);
     fission.internal = fission.internal.or(Some(everywhere(flags.internal_port)));
@@ -89,11 +82,7 @@ pub fn bundle() -> Result<(), Error> {
     }
     let opened = Opened {
         snapshot: None,
-        state: gateway
-            .state
-            .as_deref()
-            .map(control::StateDir::open)
-            .transpose()?,
+        state: gateway.state.as_deref().map(control::StateDir::open).transpose()?,
         public: control::bind(gateway.listen, "--routerPort")?,
         has_admin: !is_unset("FNGATE_ADMIN"),
         has_executor: router.has_executor,

@@ -47,11 +47,7 @@ pub fn run(args: &LeasesArgs) -> Result<(), Error> {
             }
         }
         Some(Action::List) | None if args.json => {
-            writeln!(
-                out,
-                "{}",
-                serde_json::to_string(&all(&client)?).map_err(io::Error::from)?
-            )
+            writeln!(out, "{}", serde_json::to_string(&all(&client)?).map_err(io::Error::from)?)
         }
         Some(Action::List) | None => print_table(&all(&client)?, &mut out),
     };

@@ -46,10 +46,7 @@ impl Log {
             LogFormat::Text => lines.with_ansi(colour).finish().with(own).init(),
             LogFormat::Json => lines.json().flatten_event(true).finish().with(own).init(),
         }
-        Self {
-            dropped_lines,
-            flush_on_drop,
-        }
+        Self { dropped_lines, flush_on_drop }
     }
 
     pub fn flush(self) {

@@ -62,10 +62,6 @@ pub fn run(args: &LogsArgs) -> Result<(), Error> {
 }
 
 fn for_people(line: &LogLine) -> String {
-    let LogLine {
-        function,
-        instance,
-        text,
-    } = line;
+    let LogLine { function, instance, text } = line;
     printable(&format!("{function} {instance:.INSTANCE_DIGITS$} | {text}"))
 }

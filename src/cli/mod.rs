@@ -96,11 +96,7 @@ pub fn main() -> ExitCode {
 
 fn obey(command: Command) -> Result<ExitCode, Error> {
     let done = match command {
-        Command::Serve {
-            path,
-            flags,
-            fission,
-        } => serve::serve(&path, &flags, &fission),
+        Command::Serve { path, flags, fission } => serve::serve(&path, &flags, &fission),
         Command::Run { command, flags } => serve::run(command, &flags),
         Command::Check { path } => check(&path),
         Command::Restart { name, admin } => restart(&name, &admin),
@@ -135,10 +131,7 @@ fn restart(function: &str, admin: &AdminFlags) -> Result<(), Error> {
 }
 
 fn admin_client(flags: &AdminFlags) -> Result<AdminClient, Error> {
-    Ok(AdminClient {
-        address: flags.address,
-        token: admin_token(flags)?,
-    })
+    Ok(AdminClient { address: flags.address, token: admin_token(flags)? })
 }
 
 fn admin_token(flags: &AdminFlags) -> Result<Option<AdminToken>, Error> {
@@ -148,6 +141,5 @@ fn admin_token(flags: &AdminFlags) -> Result<Option<AdminToken>, Error> {
         }
         None => flags.token.clone(),
     };
-    text.map(|text| AdminToken::new(&text).map_err(Error::BadToken))
-        .transpose()
+    text.map(|text| AdminToken::new(&text).map_err(Error::BadToken)).transpose()
 }

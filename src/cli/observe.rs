@@ -15,12 +15,7 @@ pub struct ObserveFlags {
     #[arg(long, env = "FNGATE_ACCESS_LOG", value_name = "FILE")]
     access_log: Option<PathBuf>,
     /// How those lines are written [default: as --log-format]
-    #[arg(
-        long,
-        env = "FNGATE_ACCESS_LOG_FORMAT",
-        value_name = "FORMAT",
-        ignore_case = true
-    )]
+    #[arg(long, env = "FNGATE_ACCESS_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
     access_log_format: Option<AccessFormat>,
     /// Which replies tell their queue, cold start and function time in Server-Timing
     #[arg(

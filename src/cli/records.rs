@@ -72,10 +72,7 @@ struct Filters {
 
 impl RetentionFlags {
     pub fn retention(&self) -> Retention {
-        Retention {
-            space: self.record_space,
-            age: self.record_age,
-        }
+        Retention { space: self.record_space, age: self.record_age }
     }
 }
 
@@ -84,40 +81,21 @@ pub fn run(args: &RecordsArgs) -> Result<(), Error> {
     print(|out| match &args.id {
         _ if args.clear => {
             let answer = client.clear_records()?;
-            Ok(writeln!(
-                out,
-                "{}",
-                if args.json {
-                    answer.to_string()
-                } else {
-                    "cleared".into()
-                }
-            )?)
+            Ok(writeln!(out, "{}", if args.json { answer.to_string() } else { "cleared".into() })?)
         }
         Some(id) => {
             let record = client.record(id)?;
             Ok(match (args.har, args.json) {
-                (true, _) => writeln!(
-                    out,
-                    "{}{}{}",
-                    har::opening(),
-                    har::entry(&record),
-                    har::CLOSING
-                ),
+                (true, _) => {
+                    writeln!(out, "{}{}{}", har::opening(), har::entry(&record), har::CLOSING)
+                }
                 (_, true) => writeln!(out, "{}", serde_json::json!(record)),
                 _ => show(&record, out),
             }?)
         }
         None if args.har => {
             let entry = |record: Record| har::entry(&record);
-            export(
-                &client,
-                &args.filters,
-                true,
-                [&har::opening(), har::CLOSING],
-                entry,
-                out,
-            )
+            export(&client, &args.filters, true, [&har::opening(), har::CLOSING], entry, out)
         }
         None if args.json => export(&client, &args.filters, false, ["[", "]"], |it| it, out),
         None => list(&client, &args.filters, out),
@@ -184,9 +162,7 @@ fn list(client: &AdminClient, filters: &Filters, out: &mut dyn Write) -> Result<
         rows.push(row(summary));
         Ok(())
     })?;
-    let headings = [
-        "ID", "TIME", "STATUS", "TOOK", "FUNCTION", "REQUEST", "NOTES",
-    ];
+    let headings = ["ID", "TIME", "STATUS", "TOOK", "FUNCTION", "REQUEST", "NOTES"];
     table(out, headings, 2..4, rows)?;
     if has_more {
         out.flush()?;
@@ -203,9 +179,7 @@ fn row(record: Summary) -> [String; 7] {
     let notes = [
         record.failure,
         (!record.whole).then(|| "not whole".into()),
-        record
-            .replay_of
-            .map(|id| format!("replay of {}", id.short())),
+        record.replay_of.map(|id| format!("replay of {}", id.short())),
     ];
     [
         record.id.short().into(),
@@ -236,10 +210,7 @@ fn show(record: &Record, out: &mut dyn Write) -> io::Result<()> {
         ("failure", summary.failure.clone()),
         ("replay of", summary.replay_of.map(|id| id.to_string())),
     ];
-    for (name, value) in facts
-        .iter()
-        .filter_map(|(name, value)| Some((name, value.as_ref()?)))
-    {
+    for (name, value) in facts.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
         writeln!(out, "{name:12}{}", printable(value))?;
     }
     writeln!(out, "\n> {} {}", summary.method, printable(&record.url()))?;
@@ -267,32 +238,21 @@ fn show_message(mark: char, message: &Message, out: &mut dyn Write) -> io::Resul
             || (message.extent == Extent::Cut
                 && it.valid().len() + it.invalid().len() == content.len())
     });
-    match whole
-        .map(|it| it.valid())
-        .filter(|text| !text.contains('\0'))
-    {
+    match whole.map(|it| it.valid()).filter(|text| !text.contains('\0')) {
         _ if content.is_empty() => {}
         Some(text) => {
             writeln!(out, "{mark}")?;
-            text.lines()
-                .try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+            text.lines().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
         }
-        None => writeln!(
-            out,
-            "({} bytes that are not text; --json has them)",
-            content.len()
-        )?,
+        None => writeln!(out, "({} bytes that are not text; --json has them)", content.len())?,
     }
-    let of = message
-        .length
-        .map_or(String::new(), |length| format!(" of {length}"));
+    let of = message.length.map_or(String::new(), |length| format!(" of {length}"));
     match message.extent {
         Extent::Whole => Ok(()),
         Extent::Cut => writeln!(out, "(cut after {}{of} bytes)", message.body.0.len()),
-        Extent::Withheld => writeln!(
-            out,
-            "(the body was not kept, because its encoding could hide a secret)"
-        ),
+        Extent::Withheld => {
+            writeln!(out, "(the body was not kept, because its encoding could hide a secret)")
+        }
     }
 }
 

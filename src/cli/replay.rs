@@ -68,11 +68,7 @@ pub fn run(args: &ReplayArgs) -> Result<ExitCode, Error> {
         }
         Ok(show_diff(&outcome, out)?)
     })?;
-    Ok(ExitCode::from(if args.exit_code && !outcome.diff.same {
-        3
-    } else {
-        0
-    }))
+    Ok(ExitCode::from(if args.exit_code && !outcome.diff.same { 3 } else { 0 }))
 }
 
 impl ReplayArgs {
@@ -81,26 +77,18 @@ impl ReplayArgs {
         let mut headers = Vec::new();
         for given in &self.headers {
             let text = match given.strip_prefix('@') {
-                Some(file) => encoding_rs::UTF_8
-                    .decode(&read(Path::new(file))?)
-                    .0
-                    .into_owned(),
+                Some(file) => encoding_rs::UTF_8.decode(&read(Path::new(file))?).0.into_owned(),
                 None => given.clone(),
             };
             for line in text.lines().filter(|line| !line.trim().is_empty()) {
-                let (name, value) = line
-                    .split_once(':')
-                    .ok_or(Error::Usage("write a header as `Name: value`"))?;
-                headers.push(Header {
-                    name: name.trim().into(),
-                    value: Octets(value.trim().into()),
-                });
+                let (name, value) =
+                    line.split_once(':').ok_or(Error::Usage("write a header as `Name: value`"))?;
+                headers
+                    .push(Header { name: name.trim().into(), value: Octets(value.trim().into()) });
             }
         }
-        let pair = |text: &String| {
-            text.split_once('=')
-                .map(|(name, value)| (name.into(), value.into()))
-        };
+        let pair =
+            |text: &String| text.split_once('=').map(|(name, value)| (name.into(), value.into()));
         let set = self.set.iter().map(pair).collect::<Option<_>>();
         Ok(Amendments {
             to: self.to.clone(),
@@ -122,19 +110,12 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
         Ok(_) => format!("it is larger than {} MiB", limit >> 20),
         Err(cause) => cause.to_string(),
     };
-    Err(io::Error::other(format!(
-        "cannot read {}: {cause}",
-        path.display()
-    )))
+    Err(io::Error::other(format!("cannot read {}: {cause}", path.display())))
 }
 
 fn show_diff(outcome: &Outcome, out: &mut dyn Write) -> io::Result<()> {
     let (diff, [before, after]) = (&outcome.diff, outcome.total_micros.map(millis));
-    let verdict = if diff.same {
-        "the reply is the same"
-    } else {
-        "the reply differs"
-    };
+    let verdict = if diff.same { "the reply is the same" } else { "the reply differs" };
     writeln!(
         out,
         "replayed {}: {} in {after} (was {before}); {verdict}",
@@ -142,10 +123,7 @@ fn show_diff(outcome: &Outcome, out: &mut dyn Write) -> io::Result<()> {
         outcome.reply.status
     )?;
     if diff.partial {
-        writeln!(
-            out,
-            "a body is not whole, so only the beginnings were compared"
-        )?;
+        writeln!(out, "a body is not whole, so only the beginnings were compared")?;
     }
     if !diff.same {
         writeln!(out, "--- recorded\n+++ replayed")?;
@@ -165,9 +143,9 @@ fn show_diff(outcome: &Outcome, out: &mut dyn Write) -> io::Result<()> {
     };
     let ([recorded, replayed], at) = (body.sizes, body.first_difference);
     match &body.lines {
-        Some(lines) => lines
-            .split_terminator('\n')
-            .try_for_each(|line| writeln!(out, "{}", printable(line))),
+        Some(lines) => {
+            lines.split_terminator('\n').try_for_each(|line| writeln!(out, "{}", printable(line)))
+        }
         None => writeln!(
             out,
             "-body of {recorded} bytes\n+body of {replayed} bytes, which differs from byte {at} on"

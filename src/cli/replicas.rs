@@ -29,12 +29,7 @@ pub struct ReplicaFlags {
     #[arg(long, env = "FNGATE_PEER_ADVERTISE", value_name = "ADDR", value_parser = address, requires = "peer")]
     peer_advertise: Option<SocketAddr>,
     /// Goes before every key; replicas with the same prefix share their leases
-    #[arg(
-        long,
-        env = "FNGATE_ETCD_PREFIX",
-        value_name = "PREFIX",
-        requires = "etcd"
-    )]
+    #[arg(long, env = "FNGATE_ETCD_PREFIX", value_name = "PREFIX", requires = "etcd")]
     etcd_prefix: Option<String>,
     /// How long a replica may be silent before the others adopt its leases
     #[arg(long, env = "FNGATE_ETCD_SESSION", value_name = "TIME", default_value = "5s", value_parser = session)]
@@ -46,23 +41,13 @@ pub struct ReplicaFlags {
     #[arg(long, env = "FNGATE_ETCD_CERT", value_name = "FILE", requires_all = ["etcd", "etcd_key"])]
     etcd_cert: Option<PathBuf>,
     /// Its key, as PEM
-    #[arg(
-        long,
-        env = "FNGATE_ETCD_KEY",
-        value_name = "FILE",
-        requires = "etcd_cert"
-    )]
+    #[arg(long, env = "FNGATE_ETCD_KEY", value_name = "FILE", requires = "etcd_cert")]
     etcd_key: Option<PathBuf>,
     /// A user of etcd, whose password is in $FNGATE_ETCD_PASSWORD or --etcd-password-file
     #[arg(long, env = "FNGATE_ETCD_USER", value_name = "NAME", requires = "etcd")]
     etcd_user: Option<String>,
     /// A file that holds that password
-    #[arg(
-        long,
-        env = "FNGATE_ETCD_PASSWORD_FILE",
-        value_name = "FILE",
-        requires = "etcd_user"
-    )]
+    #[arg(long, env = "FNGATE_ETCD_PASSWORD_FILE", value_name = "FILE", requires = "etcd_user")]
     etcd_password_file: Option<PathBuf>,
 }
 
@@ -88,9 +73,7 @@ impl ReplicaFlags {
             }
         };
         let listener = control::bind(peer, "--peer")?;
-        let peer = self
-            .peer_advertise
-            .map_or_else(|| listener.local_addr(), Ok)?;
+        let peer = self.peer_advertise.map_or_else(|| listener.local_addr(), Ok)?;
         if peer.ip().is_unspecified() || peer.port() == 0 {
             return refuse(&format!(
                 "the other replicas cannot call {peer}; name this machine's own address in --peer or --peer-advertise"
@@ -112,21 +95,13 @@ impl ReplicaFlags {
                 "--etcd-ca and --etcd-cert are for TLS, but --etcd names an http:// endpoint",
             );
         }
-        Ok(Some(Replication {
-            access,
-            session: self.etcd_session,
-            peer,
-            listener,
-        }))
+        Ok(Some(Replication { access, session: self.etcd_session, peer, listener }))
     }
 
     fn password(&self) -> Result<Secret, Error> {
         let text = match &self.etcd_password_file {
             Some(file) => std::fs::read_to_string(file).map_err(|cause| {
-                format!(
-                    "cannot read etcd's password from {}: {cause}",
-                    file.display()
-                )
+                format!("cannot read etcd's password from {}: {cause}", file.display())
             }),
             None => std::env::var(PASSWORD_VARIABLE).map_err(|_| {
                 format!("--etcd-user needs {PASSWORD_VARIABLE} or --etcd-password-file")

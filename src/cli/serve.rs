@@ -25,9 +25,7 @@ pub struct Opened {
 
 pub fn serve(path: &Path, flags: &GatewayFlags, fission: &FissionFlags) -> Result<(), Error> {
     let is_all_in_cluster = fission.kubernetes && path.is_dir() && !path.join(FILE_NAME).exists();
-    let snapshot = (!is_all_in_cluster)
-        .then(|| Snapshot::load(path))
-        .transpose()?;
+    let snapshot = (!is_all_in_cluster).then(|| Snapshot::load(path)).transpose()?;
     let config = snapshot.as_ref().map(|it| &it.config);
     let beside_config = config.map(|it| it.dir.join(DEFAULT_STATE_FOLDER));
     let state = flags.state.clone().or(beside_config);
@@ -78,9 +76,7 @@ pub fn start(opened: Opened, flags: &GatewayFlags) -> Result<(), Error> {
     let admin = admin.transpose()?;
     let log = Log::start(flags.log_format, flags.log_level);
     let observation = flags.observe.open(flags.log_format)?;
-    let replication = flags
-        .replica
-        .open(flags.listen.ip(), opened.state.is_some())?;
+    let replication = flags.replica.open(flags.listen.ip(), opened.state.is_some())?;
     if let Err(error) = sys::process::raise_file_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }

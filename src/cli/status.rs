@@ -37,15 +37,10 @@ pub fn run(args: &StatusArgs) -> Result<(), Error> {
 fn describe(status: &Value, out: &mut dyn Write) -> io::Result<()> {
     let [version, stage, listen, workers, io] =
         ["version", "stage", "listen", "workers", "io"].map(|key| printable(&text(&status[key])));
-    let uptime = roughly(Duration::from_millis(
-        status["uptimeMs"].as_u64().unwrap_or(0),
-    ));
+    let uptime = roughly(Duration::from_millis(status["uptimeMs"].as_u64().unwrap_or(0)));
     writeln!(out, "fngate {version}, {stage} on {listen}, up {uptime}")?;
     let (connections, leases) = (&status["connections"], &status["leases"]);
-    writeln!(
-        out,
-        "workers: {workers} on {io}; connections: {connections}; leases: {leases}"
-    )?;
+    writeln!(out, "workers: {workers} on {io}; connections: {connections}; leases: {leases}")?;
     if status["configStale"] == true {
         writeln!(
             out,
@@ -64,23 +59,11 @@ fn describe(status: &Value, out: &mut dyn Write) -> io::Result<()> {
         "P99",
         "LAST FAULT",
     ];
-    table(
-        out,
-        headings,
-        2..8,
-        list(&status["functions"]).map(function_row),
-    )?;
+    table(out, headings, 2..8, list(&status["functions"]).map(function_row))?;
     let mut failures = list(&status["failures"]).take(FAILURES_SHOWN).peekable();
     if failures.peek().is_some() {
         writeln!(out)?;
-        let headings = [
-            "LAST FAILED",
-            "TIMES",
-            "STATUS",
-            "FUNCTION",
-            "REQUEST",
-            "CAUSE",
-        ];
+        let headings = ["LAST FAILED", "TIMES", "STATUS", "FUNCTION", "REQUEST", "CAUSE"];
         table(out, headings, 1..3, failures.map(failure_row))?;
     }
     Ok(())
@@ -89,9 +72,7 @@ fn describe(status: &Value, out: &mut dyn Write) -> io::Result<()> {
 fn function_row(function: &Value) -> [String; 9] {
     let states = ["ready", "starting", "draining", "stopping"].into_iter();
     let instances = states.filter_map(|state| {
-        let count = list(&function["instances"])
-            .filter(|it| it["state"] == state)
-            .count();
+        let count = list(&function["instances"]).filter(|it| it["state"] == state).count();
         (count > 0).then(|| format!("{count} {state}"))
     });
     let none = match function["kind"].as_str() {
@@ -118,9 +99,7 @@ fn function_row(function: &Value) -> [String; 9] {
 fn failure_row(failure: &Value) -> [String; 6] {
     let field = |key| text(&failure[key]);
     let at = humantime::parse_rfc3339(&field("at")).unwrap_or_else(|_| SystemTime::now());
-    let advice = failure["raise"]
-        .as_str()
-        .map(|key| format!("; raise `{key}`"));
+    let advice = failure["raise"].as_str().map(|key| format!("; raise `{key}`"));
     [
         format!("{} ago", roughly(at.elapsed().unwrap_or_default())),
         field("count"),

@@ -36,15 +36,9 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = [headings.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .collect();
+    let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows).collect();
     let widest = |column| {
-        rows.iter()
-            .map(|row: &[String; N]| &row[column])
-            .map(|it: &String| it.width())
-            .max()
+        rows.iter().map(|row: &[String; N]| &row[column]).map(|it: &String| it.width()).max()
     };
     let widths: [usize; N] = std::array::from_fn(|column| widest(column).unwrap_or(0));
     for row in &rows {

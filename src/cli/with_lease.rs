@@ -58,14 +58,8 @@ impl WithLeaseArgs {
         if let Some(url) = flag.or_else(|| variable("FNGATE_URL")) {
             return Ok(url);
         }
-        let listen = address(
-            variable("FNGATE_LISTEN")
-                .as_deref()
-                .unwrap_or("127.0.0.1:8888"),
-        );
-        listen
-            .map(at)
-            .map_err(|why| format!("$FNGATE_LISTEN: {why}"))
+        let listen = address(variable("FNGATE_LISTEN").as_deref().unwrap_or("127.0.0.1:8888"));
+        listen.map(at).map_err(|why| format!("$FNGATE_LISTEN: {why}"))
     }
 }
 
@@ -85,9 +79,7 @@ struct Holder {
 
 /// Returns the command's own status, as a shell would.
 pub fn run(args: &WithLeaseArgs) -> Result<ExitCode, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(async {
         let holder = Holder::take(args).await.map_err(Error::NoLease)?;
         let status = tokio::select! {
@@ -156,9 +148,7 @@ impl Holder {
             _ => {
                 let error: Value = serde_json::from_slice(&body).unwrap_or_default();
                 let cause = error["message"].as_str().or(error["reason"].as_str());
-                cause
-                    .unwrap_or("that is no lease")
-                    .replace(char::is_control, " ")
+                cause.unwrap_or("that is no lease").replace(char::is_control, " ")
             }
         };
         Err(format!("{url} answered with {status}; {advice}"))
@@ -196,11 +186,7 @@ impl Holder {
     }
 
     fn warn(&self, what: &str) {
-        let _ = writeln!(
-            io::stderr(),
-            "fngate: lease {} {what}",
-            self.grant.id.escape_debug()
-        );
+        let _ = writeln!(io::stderr(), "fngate: lease {} {what}", self.grant.id.escape_debug());
     }
 }
 

@@ -97,17 +97,11 @@ pub(super) fn lower_keys(
     let Some(values) = &listed.value else {
         return Ok(Keys::default());
     };
-    let secrets: Vec<_> = values
-        .iter()
-        .map(|value| value.resolve(sources))
-        .collect::<Result<_, _>>()?;
-    let lines = secrets
-        .iter()
-        .flat_map(|secret| secret.expose().split(|&byte| byte == b'\n'));
-    let keys: Vec<_> = lines
-        .map(<[u8]>::trim_ascii)
-        .filter(|key| !matches!(key, [] | [b'#', ..]))
-        .collect();
+    let secrets: Vec<_> =
+        values.iter().map(|value| value.resolve(sources)).collect::<Result<_, _>>()?;
+    let lines = secrets.iter().flat_map(|secret| secret.expose().split(|&byte| byte == b'\n'));
+    let keys: Vec<_> =
+        lines.map(<[u8]>::trim_ascii).filter(|key| !matches!(key, [] | [b'#', ..])).collect();
     if keys.is_empty() || !keys.iter().all(|key| key.iter().all(u8::is_ascii_graphic)) {
         return Err(listed.problem(
             "there is no key, or one is not fit for a header",
@@ -127,15 +121,8 @@ pub(super) fn lower(
     if keys.span.is_none() && jwt.span.is_none() {
         return Err(section.problem("`auth` names no way in", "add `keys` or `jwt`"));
     }
-    let lowered = jwt
-        .value
-        .as_ref()
-        .map(|keys| lower_jwt(jwt, keys, sources))
-        .transpose()?;
-    Ok(Some(Arc::new(Auth {
-        keys: lower_keys(keys, sources)?,
-        jwt: lowered,
-    })))
+    let lowered = jwt.value.as_ref().map(|keys| lower_jwt(jwt, keys, sources)).transpose()?;
+    Ok(Some(Arc::new(Auth { keys: lower_keys(keys, sources)?, jwt: lowered })))
 }
 
 fn lower_jwt(
@@ -169,17 +156,11 @@ fn lower_jwt(
         }
     };
     let text = |field: &Field<Arc<str>>| field.value.as_deref().map(str::to_owned);
-    let jwt = Jwt {
-        key,
-        issuer: text(&keys.issuer),
-        audience: text(&keys.audience),
-    };
+    let jwt = Jwt { key, issuer: text(&keys.issuer), audience: text(&keys.audience) };
     Verifier::new(&jwt).map_err(|_| {
         let fix = "`openssl pkey -pubout` makes one from a private key";
-        keys.public_key.problem(
-            "the file holds no PEM public key of RSA, P-256, P-384 or Ed25519",
-            fix,
-        )
+        keys.public_key
+            .problem("the file holds no PEM public key of RSA, P-256, P-384 or Ed25519", fix)
     })?;
     Ok(jwt)
 }

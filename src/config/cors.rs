@@ -31,21 +31,14 @@ pub(super) fn lower(section: &Field<CorsKeys>) -> Result<Option<Arc<Cors>>, Prob
         return Ok(None);
     };
     if keys.origins.span.is_none() {
-        return Err(section.problem(
-            "`cors` names no origin",
-            "add `origins: [https://app.example.com]`",
-        ));
+        return Err(
+            section.problem("`cors` names no origin", "add `origins: [https://app.example.com]`")
+        );
     }
     let joined =
         |names: &Field<Vec<HeaderName>>| names.value.as_deref().unwrap_or_default().join(", ");
     let cors = Cors {
-        origins: keys
-            .origins
-            .value
-            .iter()
-            .flatten()
-            .map(|origin| origin.0.clone())
-            .collect(),
+        origins: keys.origins.value.iter().flatten().map(|origin| origin.0.clone()).collect(),
         allow_methods: String::new(),
         allow_headers: joined(&keys.headers),
         expose_headers: joined(&keys.expose),
@@ -57,9 +50,7 @@ pub(super) fn lower(section: &Field<CorsKeys>) -> Result<Option<Arc<Cors>>, Prob
     };
     if cors.allow_credentials && cors.origins.iter().any(|origin| origin == "*") {
         let message = "with `*`, every web page could act for a user who is logged in";
-        return Err(keys
-            .credentials
-            .problem(message, "list the origins, or remove `credentials`"));
+        return Err(keys.credentials.problem(message, "list the origins, or remove `credentials`"));
     }
     Ok(Some(cors.into()))
 }
@@ -85,9 +76,7 @@ impl Scalar for Origin {
         };
         let port = usual_port
             .ok_or("write a scheme and one host, as in `https://app.example.com:8443`")?;
-        Ok(Self(
-            origin.strip_suffix(port).unwrap_or(&origin).to_owned(),
-        ))
+        Ok(Self(origin.strip_suffix(port).unwrap_or(&origin).to_owned()))
     }
 }
 
@@ -98,11 +87,7 @@ impl Scalar for OriginOrAny {
     const EXAMPLE: &str = Origin::EXAMPLE;
 
     fn parse(text: &Arc<str>) -> Result<Self, String> {
-        Ok(Self(if &**text == "*" {
-            "*".to_owned()
-        } else {
-            Origin::parse(text)?.0
-        }))
+        Ok(Self(if &**text == "*" { "*".to_owned() } else { Origin::parse(text)?.0 }))
     }
 }
 
@@ -111,7 +96,6 @@ impl Scalar for HeaderName {
     const EXAMPLE: &str = "X-Total-Count";
 
     fn parse(text: &Arc<str>) -> Result<Self, String> {
-        text.parse()
-            .map_err(|_| "write one name, without spaces, commas or a colon".into())
+        text.parse().map_err(|_| "write one name, without spaces, commas or a colon".into())
     }
 }

@@ -42,10 +42,7 @@ section! {
 /// The JSON Schema of the file, for editors.
 pub fn schema() -> Schema {
     let mut schema = Document::schema();
-    schema.insert(
-        "$schema".into(),
-        schemars::consts::meta_schemas::DRAFT07.into(),
-    );
+    schema.insert("$schema".into(), schemars::consts::meta_schemas::DRAFT07.into());
     schema.insert("title".into(), super::FILE_NAME.into());
     schema
 }
@@ -71,10 +68,7 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
     let default = Settings::default();
     let functions = functions::lower(functions, dir, &mut problems);
     let trusted_proxies = document.trusted_proxies.value.unwrap_or_default();
-    let proxies = document
-        .trusted_proxies
-        .span
-        .filter(|_| !trusted_proxies.is_empty());
+    let proxies = document.trusted_proxies.span.filter(|_| !trusted_proxies.is_empty());
     let mut sources = Sources::new(dir);
     let mut config = Config {
         dir: dir.to_owned(),
@@ -88,14 +82,8 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
                 &mut sources,
                 &mut problems,
             ),
-            client_idle: document
-                .client_idle
-                .value
-                .map_or(default.client_idle, |time| time.0),
-            head_timeout: document
-                .head_timeout
-                .value
-                .map_or(default.head_timeout, |time| time.0),
+            client_idle: document.client_idle.value.map_or(default.client_idle, |time| time.0),
+            head_timeout: document.head_timeout.value.map_or(default.head_timeout, |time| time.0),
         },
         functions,
         routes: routes::lower(routes, &names, &mut sources, &mut problems),
@@ -109,9 +97,5 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
             process.launch.withheld.clone_from(&secret_variables);
         }
     }
-    if problems.listed.is_empty() {
-        Ok(config)
-    } else {
-        Err(problems)
-    }
+    if problems.listed.is_empty() { Ok(config) } else { Err(problems) }
 }

@@ -37,10 +37,7 @@ impl Error {
     pub(super) fn in_syntax(file: &Path, text: &str, problem: Problem) -> Self {
         let mut line = Line::at(text, problem.span);
         let lowered = text.to_ascii_lowercase();
-        if ["env", "keys", "password"]
-            .iter()
-            .any(|it| lowered.contains(it))
-        {
+        if ["env", "keys", "password"].iter().any(|it| lowered.contains(it)) {
             let key_len = line.shown.find([':', '=']).unwrap_or(0);
             let (key, value) = line.shown.split_at(key_len);
             let starred = value.chars().map(|c| match c {
@@ -114,20 +111,14 @@ impl Line {
         let rest = self.marked.end.max(copied);
         let comment = self.shown[rest..].find('#').map(|at| rest + at);
         shown.push_str(&self.shown[copied..comment.unwrap_or(self.shown.len())]);
-        Self {
-            shown,
-            marked,
-            ..self
-        }
+        Self { shown, marked, ..self }
     }
 }
 
 fn line_number(text: &str, offset: usize) -> usize {
     let bytes = text.as_bytes();
     let breaks = memchr::memchr2_iter(b'\n', b'\r', &bytes[..offset]);
-    1 + breaks
-        .filter(|&at| !bytes[at..].starts_with(b"\r\n"))
-        .count()
+    1 + breaks.filter(|&at| !bytes[at..].starts_with(b"\r\n")).count()
 }
 
 fn render(file: &Path, text: &str, line: &Line, problem: &Problem) -> String {

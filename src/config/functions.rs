@@ -108,11 +108,7 @@ fn check_ports(named: &Named<FunctionKeys>, problems: &mut Problems) {
         let group = group.value.as_ref().map(|group| &group.0);
         let (first, first_span, first_group) = *users.entry(number).or_insert((name, span, group));
         if first != name && (group.is_none() || group != first_group) {
-            let message = format!(
-                "{} and {} both use port {number}",
-                quoted(first),
-                quoted(name)
-            );
+            let message = format!("{} and {} both use port {number}", quoted(first), quoted(name));
             let fix = "give each its own port, or put both in one `group` so that they take turns";
             problems.add(Problem::new(span, message, fix).against(first_span));
         }
@@ -168,11 +164,7 @@ impl FunctionKeys {
     fn process(&mut self, Command(command): Command, dir: &Path) -> Provider {
         let fixed_port = self.port.value.map(|n| Transport::FixedPort(n.0 as u16));
         let is_shared = self.is_shared();
-        let default_max = if is_shared || fixed_port.is_some() {
-            1
-        } else {
-            DEFAULT_SEATS
-        };
+        let default_max = if is_shared || fixed_port.is_some() { 1 } else { DEFAULT_SEATS };
         let launch = Launch {
             withheld: Default::default(),
             command,
@@ -180,9 +172,7 @@ impl FunctionKeys {
             env: self.env.value.take().unwrap_or_default().0,
             env_file: self.env_file.under(dir),
             inherit_env: self.inherit_env.value.unwrap_or(is_shared),
-            socket: fixed_port
-                .or(self.socket.value)
-                .unwrap_or(Transport::FreePort),
+            socket: fixed_port.or(self.socket.value).unwrap_or(Transport::FreePort),
             ready: self.ready.value.take().map(|path| path.0.to_string()),
             stop: self.stop.value.take().map(|command| command.0),
         };
@@ -217,10 +207,7 @@ impl FunctionKeys {
             ));
         }
         if !self.is_shared() {
-            for span in [self.min.span.filter(|_| min > 0), self.group.span]
-                .into_iter()
-                .flatten()
-            {
+            for span in [self.min.span.filter(|_| min > 0), self.group.span].into_iter().flatten() {
                 let message =
                     "with `scope: lease`, an instance runs from its lease's first call to its end";
                 problems.add(Problem::new(span, message, "remove this key"));
@@ -252,10 +239,7 @@ impl FunctionKeys {
         }
         if self.port.span.is_some() {
             let fix = "remove one of the two";
-            problems.add(
-                self.port
-                    .problem("`port` has no effect with `socket: unix`", fix),
-            );
+            problems.add(self.port.problem("`port` has no effect with `socket: unix`", fix));
         }
         if variable("FNGATE_SOCKET").is_some() {
             problems.add(self.env.problem(
@@ -285,11 +269,7 @@ impl FunctionKeys {
         ];
         for span in keys.into_iter().flatten() {
             let message = "this key has no effect on a function with `upstream`";
-            problems.add(Problem::new(
-                span,
-                message,
-                "remove it, or start the server with `run`",
-            ));
+            problems.add(Problem::new(span, message, "remove it, or start the server with `run`"));
         }
     }
 }
@@ -324,7 +304,6 @@ impl<const MIN: u32, const MAX: u32> Field<Count<MIN, MAX>> {
 
 impl<const MIN_MILLIS: u64> Field<Time<MIN_MILLIS>> {
     fn or_secs(&self, default: u64) -> Duration {
-        self.value
-            .map_or(Duration::from_secs(default), |time| time.0)
+        self.value.map_or(Duration::from_secs(default), |time| time.0)
     }
 }

@@ -27,18 +27,14 @@ impl Value for Command {
             }
         };
         let problem = match words.iter().map(as_written).collect::<Option<Vec<_>>>() {
-            Some(words) if words.first().is_some_and(|word| starts_pasted(word)) => (
-                format!("the program's name in {key} runs into the next word"),
-                RETYPE_SPACE,
-            ),
+            Some(words) if words.first().is_some_and(|word| starts_pasted(word)) => {
+                (format!("the program's name in {key} runs into the next word"), RETYPE_SPACE)
+            }
             Some(words) if words.first().is_some_and(|word| !word.trim().is_empty()) => {
                 let words = shell.iter().chain(&words);
                 return Some(Self(words.map(|&word| word.to_owned()).collect()));
             }
-            Some(_) => (
-                format!("{key} names no program"),
-                "write one, as in `python3 app.py`",
-            ),
+            Some(_) => (format!("{key} names no program"), "write one, as in `python3 app.py`"),
             None => (
                 format!("a word of {key} is a list or a map, or holds a NUL"),
                 "quote each word that holds `: `, `{` or `[`",
@@ -69,11 +65,7 @@ pub(super) struct Environment(pub BTreeMap<String, String>);
 impl Value for Environment {
     fn read(entry: &Entry, problems: &mut Problems) -> Option<Self> {
         let variables = entries(entry, problems)?.into_iter();
-        Some(Self(
-            variables
-                .filter_map(|each| problems.check(variable(each)))
-                .collect(),
-        ))
+        Some(Self(variables.filter_map(|each| problems.check(variable(each))).collect()))
     }
 
     fn schema() -> Schema {

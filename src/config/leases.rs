@@ -54,21 +54,14 @@ pub(super) fn lower(
     }
     let (keys, default) = (section.value.unwrap_or_default(), LeaseSettings::default());
     let max_ttl = keys.max_ttl.value.map_or(default.max_ttl, |time| time.0);
-    let ttl = keys
-        .ttl
-        .value
-        .map_or(default.ttl.min(max_ttl), |time| time.0);
+    let ttl = keys.ttl.value.map_or(default.ttl.min(max_ttl), |time| time.0);
     if ttl > max_ttl {
-        let message = format!(
-            "`ttl` is above the `maxTtl` of {}",
-            humantime::format_duration(max_ttl)
-        );
+        let message =
+            format!("`ttl` is above the `maxTtl` of {}", humantime::format_duration(max_ttl));
         problems.add(keys.ttl.problem(message, "lower it, or raise `maxTtl`"));
     }
     check_params(&keys.params, problems);
-    let api_keys = problems
-        .check(lower_keys(&keys.keys, sources))
-        .unwrap_or_default();
+    let api_keys = problems.check(lower_keys(&keys.keys, sources)).unwrap_or_default();
     let keys_are_bad = keys.keys.span.is_some() && api_keys.is_empty();
     let settings = LeaseSettings {
         ttl,
@@ -76,22 +69,10 @@ pub(super) fn lower(
         max: keys.max.value.map_or(default.max, |count| count.0 as usize),
         renew: keys.renew.value.unwrap_or(default.renew),
         in_url: keys.in_url.value.unwrap_or(default.in_url),
-        params: keys
-            .params
-            .value
-            .into_iter()
-            .flatten()
-            .map(|it| it.0)
-            .collect(),
+        params: keys.params.value.into_iter().flatten().map(|it| it.0).collect(),
         keys: api_keys,
         open: keys.open.value.unwrap_or(default.open),
-        origins: keys
-            .origins
-            .value
-            .into_iter()
-            .flatten()
-            .map(|it| it.0)
-            .collect(),
+        origins: keys.origins.value.into_iter().flatten().map(|it| it.0).collect(),
         on_end: keys.on_end.value,
     };
     if let Some(span) = proxies.filter(|_| settings.is_only_for_loopback() && !keys_are_bad) {
@@ -106,10 +87,7 @@ fn check_params(params: &Field<Vec<ParamName>>, problems: &mut Problems) {
     for ParamName(name) in params.value.iter().flatten() {
         let variable = param_variable(name);
         if !variables.insert(variable.clone()) {
-            let message = format!(
-                "{} is the second param that becomes ${variable}",
-                quoted(name)
-            );
+            let message = format!("{} is the second param that becomes ${variable}", quoted(name));
             problems.add(params.problem(message, "remove or rename one"));
         }
     }

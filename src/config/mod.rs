@@ -103,9 +103,7 @@ fn load_file(file: PathBuf) -> Result<Config, Error> {
         .and_then(|file| file.parent().unwrap_or(&file).canonicalize())
         .map_err(unreadable)?;
     let mut config = parse(&bytes, &file, &dir)?;
-    config
-        .files
-        .extend(file.file_name().map(|name| dir.join(name)));
+    config.files.extend(file.file_name().map(|name| dir.join(name)));
     Ok(config)
 }
 
@@ -124,11 +122,7 @@ pub fn read_file(file: &Path) -> io::Result<Vec<u8>> {
 /// `file` is only named in errors.
 fn parse(bytes: &[u8], file: &Path, dir: &Path) -> Result<Config, Error> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    let tree = if is_damaged {
-        Err(yaml::not_utf8(&text))
-    } else {
-        yaml::parse(&text)
-    };
+    let tree = if is_damaged { Err(yaml::not_utf8(&text)) } else { yaml::parse(&text) };
     let tree = tree.map_err(|problem| Error::in_syntax(file, &text, problem))?;
     document::lower(tree.root, dir)
         .map_err(|problems| Error::in_content(file, &text, &tree.values, problems))

@@ -36,12 +36,7 @@ pub(super) struct Problem {
 
 impl Problem {
     pub fn new(span: Span, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            span,
-            message: message.into(),
-            fix: fix.into(),
-            other: None,
-        }
+        Self { span, message: message.into(), fix: fix.into(), other: None }
     }
 
     pub fn against(self, other: Span) -> Self {

@@ -34,10 +34,7 @@ impl Value for RecordValue {
             field.value.into_iter().flatten().map(|it| it.0).collect()
         };
         Some(Self(Some(Arc::new(Recording {
-            max_body: keys
-                .max_body
-                .value
-                .map_or(Recording::default().max_body, |it| it.0),
+            max_body: keys.max_body.value.map_or(Recording::default().max_body, |it| it.0),
             redact: names(keys.redact),
             keep: names(keys.keep),
         }))))

@@ -41,14 +41,8 @@ impl Value for RouteValue {
         if let Content::Map(_) = entry.value.content {
             return RouteKeys::read(entry, problems).map(Self);
         }
-        let to = Field {
-            span: Some(entry.key_span),
-            value: Targets::read(entry, problems),
-        };
-        Some(Self(RouteKeys {
-            to,
-            ..RouteKeys::default()
-        }))
+        let to = Field { span: Some(entry.key_span), value: Targets::read(entry, problems) };
+        Some(Self(RouteKeys { to, ..RouteKeys::default() }))
     }
 
     fn schema() -> Schema {
@@ -63,11 +57,9 @@ struct Targets(Named<Weight>);
 impl Value for Targets {
     fn read(entry: &Entry, problems: &mut Problems) -> Option<Self> {
         match &entry.value.content {
-            Content::Scalar(name) => Some(Self(Named(vec![(
-                name.clone(),
-                entry.value.span,
-                Some(Count(1)),
-            )]))),
+            Content::Scalar(name) => {
+                Some(Self(Named(vec![(name.clone(), entry.value.span, Some(Count(1)))])))
+            }
             Content::Map(_) => Named::read(entry, problems).map(Self),
             Content::Null(_) | Content::List(_) => {
                 let fix = "write a name, or share requests with `to: {old: 90, new: 10}`";
@@ -143,11 +135,7 @@ fn plain_route(key: RouteKey, pattern: Pattern, targets: Vec<Target>) -> Route {
 }
 
 fn target(function: FunctionName, weight: u32) -> Target {
-    Target {
-        function,
-        weight,
-        callee: None,
-    }
+    Target { function, weight, callee: None }
 }
 
 fn targets(
@@ -163,14 +151,8 @@ fn targets(
         }
         return Vec::new();
     };
-    if named
-        .iter()
-        .all(|(.., weight)| matches!(weight, Some(Count(0))))
-    {
-        problems.add(to.problem(
-            "no function has a weight above 0",
-            "give at least one a weight",
-        ));
+    if named.iter().all(|(.., weight)| matches!(weight, Some(Count(0)))) {
+        problems.add(to.problem("no function has a weight above 0", "give at least one a weight"));
     }
     let mut targets = Vec::with_capacity(named.len());
     for (name, span, weight) in named {
@@ -207,12 +189,7 @@ fn check_clashes(routes: &[Route], spans: &[Span], problems: &mut Problems) {
     for (index, Route { key, pattern, .. }) in routes.iter().enumerate() {
         let holes = pattern.holes.iter();
         let holes = holes.map(|hole| (hole.at, hole.test.as_ref().map(|test| test.0.as_str())));
-        let paths = (
-            &pattern.host,
-            &pattern.text,
-            holes.collect::<Vec<_>>(),
-            pattern.tail,
-        );
+        let paths = (&pattern.host, &pattern.text, holes.collect::<Vec<_>>(), pattern.tail);
         let names_no_method = pattern.methods == Methods::ANY;
         let alike = seen.entry((paths, names_no_method)).or_default();
         let shares_method =

@@ -96,9 +96,7 @@ impl<const MIN_MILLIS: u64> Scalar for Time<MIN_MILLIS> {
         match humantime::parse_duration(text) {
             Ok(time) if range.contains(&time) => Ok(Self(time)),
             Ok(_) if text.ends_with('M') => Err("`M` means months: write `m` for minutes".into()),
-            Ok(_) => Err(format!(
-                "write one from `{MIN_MILLIS}ms` to `{MAX_DURATION_DAYS}d`"
-            )),
+            Ok(_) => Err(format!("write one from `{MIN_MILLIS}ms` to `{MAX_DURATION_DAYS}d`")),
             Err(_) if text.parse().is_ok_and(|n: f32| n.is_normal() && n > 0.0) => {
                 Err(format!("add a unit: `{text}s`, `{text}m` or `{text}ms`"))
             }

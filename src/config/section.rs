@@ -25,10 +25,7 @@ pub(super) struct Field<T> {
 
 impl<T> Default for Field<T> {
     fn default() -> Self {
-        Self {
-            span: None,
-            value: None,
-        }
+        Self { span: None, value: None }
     }
 }
 
@@ -88,16 +85,10 @@ pub(super) fn refuse_key(entry: &Entry, known: &[&str], problems: &mut Problems)
         return;
     }
     problems.add_with(|| {
-        let pasted = entry
-            .key
-            .contains(NO_BREAK_SPACE)
-            .then(|| RETYPE_SPACE.into());
+        let pasted = entry.key.contains(NO_BREAK_SPACE).then(|| RETYPE_SPACE.into());
         let fix = pasted.or_else(|| suggest(&entry.key, known.iter().copied()));
         let fix = fix.unwrap_or_else(|| {
-            format!(
-                "check its indentation; the keys here are {}",
-                known.join(", ")
-            )
+            format!("check its indentation; the keys here are {}", known.join(", "))
         });
         let (span, name) = entry.without_assignment();
         Problem::new(span, format!("unknown key {}", quoted(name)), fix)
@@ -195,13 +186,7 @@ impl<T: Value> Value for Vec<T> {
         };
         let read = items.iter().filter_map(|item| {
             let value = item.clone();
-            T::read(
-                &Entry {
-                    value,
-                    ..entry.clone()
-                },
-                problems,
-            )
+            T::read(&Entry { value, ..entry.clone() }, problems)
         });
         Some(read.collect::<Self>()).filter(|read| read.len() == items.len())
     }

@@ -19,11 +19,7 @@ pub(super) struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn new(dir: &'a Path) -> Self {
-        Self {
-            dir,
-            files: HashMap::default(),
-            variables: BTreeSet::new(),
-        }
+        Self { dir, files: HashMap::default(), variables: BTreeSet::new() }
     }
 
     /// The text of the file that `key` names, without a byte order mark.
@@ -45,10 +41,7 @@ impl<'a> Sources<'a> {
         self.variables.insert(name.to_owned());
         // The name is not shown, in case the secret itself was written in its place.
         let unset = || {
-            key.problem(
-                "the variable that `env` names is not set",
-                "set it where fngate starts",
-            )
+            key.problem("the variable that `env` names is not set", "set it where fngate starts")
         };
         std::env::var(name).map(Secret::new).map_err(|_| unset())
     }

@@ -47,9 +47,7 @@ impl SpecFolder {
             }
             let absolute = std::path::absolute(entry.path()).map_err(unreadable)?;
             if entry.file_type().is_some_and(|it| it.is_dir()) {
-                folder
-                    .watched
-                    .extend([absolute.join(IGNORE_FILE), absolute]);
+                folder.watched.extend([absolute.join(IGNORE_FILE), absolute]);
             } else if is_yaml(&entry) {
                 let text = text_of(entry.path()).map_err(unreadable)?;
                 bytes += text.len();
@@ -66,9 +64,7 @@ impl SpecFolder {
     pub fn add_to(self, config: &mut Config) -> Result<(), Error> {
         let lowered = specs::lower(&self.texts, &config.functions);
         if !lowered.errors.is_empty() {
-            return Err(Error(
-                self.render(Level::ERROR, &lowered.errors).join("\n\n"),
-            ));
+            return Err(Error(self.render(Level::ERROR, &lowered.errors).join("\n\n")));
         }
         config.warnings = self.render(Level::WARNING, &lowered.warnings);
         config.unrun = self.render(Level::WARNING, &lowered.unrun);
@@ -93,17 +89,10 @@ impl SpecFolder {
                     AnnotationKind::Primary.span(key.len() - key.trim_start().len()..key.len()),
                 );
             let help = remark.help.iter().map(|help| Level::HELP.message(help));
-            let group = level
-                .clone()
-                .primary_title(&remark.message)
-                .element(snippet);
+            let group = level.clone().primary_title(&remark.message).element(snippet);
             Renderer::plain().render(&[group.elements(help)])
         };
-        let mut rendered: Vec<_> = remarks
-            .iter()
-            .take(MAX_LISTED_REMARKS)
-            .map(render)
-            .collect();
+        let mut rendered: Vec<_> = remarks.iter().take(MAX_LISTED_REMARKS).map(render).collect();
         if remarks.len() > rendered.len() {
             rendered.push(format!("and {} more", remarks.len() - rendered.len()));
         }

@@ -39,21 +39,13 @@ pub(super) fn lower(
             .as_ref()
             .map_or(Ok(chain.clone()), |name| sources.file(&keys.key, &name.0))?;
         Identity::from_pem(chain.expose(), key.expose()).map_err(|fault| {
-            keys.cert.problem(
-                fault.to_string(),
-                "give the PEM files of one certificate and its key",
-            )
+            keys.cert
+                .problem(fault.to_string(), "give the PEM files of one certificate and its key")
         })
     };
-    let identities = listed
-        .iter()
-        .filter_map(|keys| problems.check(identity(keys)))
-        .collect();
+    let identities = listed.iter().filter_map(|keys| problems.check(identity(keys))).collect();
     let unusable = |error| -> Problem {
-        section.problem(
-            format!("cannot set up TLS: {error}"),
-            "check the certificates",
-        )
+        section.problem(format!("cannot set up TLS: {error}"), "check the certificates")
     };
     problems.check(certificates::serve(identities).map_err(unusable))
 }

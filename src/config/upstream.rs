@@ -32,9 +32,7 @@ impl Scalar for Upstream {
             Some((host, port)) if !authority.ends_with(']') => (host, Some(port)),
             _ => (authority, default_port),
         };
-        let port = port
-            .and_then(|port| port.parse().ok())
-            .filter(|&port| port != 0);
+        let port = port.and_then(|port| port.parse().ok()).filter(|&port| port != 0);
         port.and_then(|port| tcp(host, port)).ok_or_else(|| {
             "write `host:port`, `[::1]:port` or `unix:/path`, with a port from 1 to 65535 \
              and nothing after it"
@@ -73,10 +71,7 @@ pub(super) fn resolve(
         }
     }
     match upstreams.iter().collect::<HashSet<_>>().len() {
-        0 => refuse(
-            "`upstream` lists no address",
-            "add one, such as `127.0.0.1:9000`",
-        ),
+        0 => refuse("`upstream` lists no address", "add one, such as `127.0.0.1:9000`"),
         distinct if distinct < upstreams.len() => refuse(
             "`upstream` lists an address twice",
             "remove one; to share traffic unevenly, give a route weights",

@@ -109,11 +109,7 @@ impl<'a> Builder<'a> {
                 let node = self.node(event, span, 0)?;
                 if !matches!(node.content, Content::Null(_)) && root.replace(node).is_some() {
                     let fix = "remove the `---` above and join the two";
-                    return Err(Problem::new(
-                        span,
-                        "a second YAML document starts here",
-                        fix,
-                    ));
+                    return Err(Problem::new(span, "a second YAML document starts here", fix));
                 }
             }
         }
@@ -152,10 +148,7 @@ impl<'a> Builder<'a> {
         if let Event::Alias(anchor) = event {
             return self.alias(anchor, span, depth);
         }
-        if event
-            .tag()
-            .is_some_and(|tag| !tag.is_yaml_core_schema_tag("str"))
-        {
+        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema_tag("str")) {
             let fix = "quote text that starts with `!`";
             return Err(Problem::new(span, "YAML tags are not supported", fix));
         }
@@ -195,11 +188,7 @@ impl<'a> Builder<'a> {
     fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node, Problem> {
         let Some(Anchored { node, size, height }) = self.anchors.get(&anchor) else {
             let fix = "refer to an anchor that has ended";
-            return Err(Problem::new(
-                span,
-                "the alias is inside its own anchor",
-                fix,
-            ));
+            return Err(Problem::new(span, "the alias is inside its own anchor", fix));
         };
         let node = node.clone();
         self.count(*size, depth + height, span)?;
@@ -211,11 +200,7 @@ impl<'a> Builder<'a> {
         self.deepest = self.deepest.max(depth);
         if depth > MAX_DEPTH {
             let message = format!("values nest more than {MAX_DEPTH} deep");
-            return Err(Problem::new(
-                span,
-                message,
-                "no key needs more than five levels",
-            ));
+            return Err(Problem::new(span, message, "no key needs more than five levels"));
         }
         if self.size > MAX_EXPANDED_MIB << 20 {
             let message = format!("the file expands to more than {MAX_EXPANDED_MIB} MiB");
@@ -227,10 +212,7 @@ impl<'a> Builder<'a> {
     /// The next member of the open list or map.
     fn member(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
         let (event, span) = self.next()?;
-        event
-            .is_node()
-            .then(|| self.node(event, span, depth))
-            .transpose()
+        event.is_node().then(|| self.node(event, span, depth)).transpose()
     }
 
     fn items(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
@@ -245,8 +227,7 @@ impl<'a> Builder<'a> {
                 let fix = "quote text that starts with `{` or `[`";
                 return Err(Problem::new(span, "a key is a list or a map", fix));
             };
-            self.values
-                .pop_if(|last| *last == span && assigned_name(&key).is_none());
+            self.values.pop_if(|last| *last == span && assigned_name(&key).is_none());
             let Some(value) = self.member(depth)? else {
                 break;
             };
@@ -257,11 +238,7 @@ impl<'a> Builder<'a> {
                 let fix = "write `key: value`, and quote a value that holds `,` or starts with `{`";
                 return Err(Problem::new(span, "a key is not followed by `: `", fix));
             }
-            let entry = Entry {
-                key,
-                key_span: span,
-                value,
-            };
+            let entry = Entry { key, key_span: span, value };
             match (&*entry.key, &entry.value.content) {
                 ("<<", Content::List(maps)) => {
                     merged.extend(maps.iter().map(|m| (span, m.clone())))
@@ -285,11 +262,7 @@ fn merge(mut entries: Vec<Entry>, merged: &[(Span, Node)]) -> Result<Vec<Entry>,
             let fix = "write `<<: *name`, where `&name` marks a map";
             return Err(Problem::new(*span, "`<<` merges only maps", fix));
         };
-        entries.extend(
-            map.iter()
-                .filter(|entry| keys.insert(entry.key.clone()))
-                .cloned(),
-        );
+        entries.extend(map.iter().filter(|entry| keys.insert(entry.key.clone())).cloned());
     }
     Ok(entries)
 }

@@ -19,10 +19,8 @@ use crate::yuanrong::{PatSettings, Settings};
 const DEFAULT_PORT: u16 = 8892;
 const DEFAULT_TTL_MINUTES: u32 = 5;
 const DEFAULT_MAX_LEASES: u32 = 1_000_000;
-const DEFAULT_PAT: PatSettings = PatSettings {
-    grace: Duration::from_secs(60),
-    delete_after: Duration::from_secs(600),
-};
+const DEFAULT_PAT: PatSettings =
+    PatSettings { grace: Duration::from_secs(60), delete_after: Duration::from_secs(600) };
 /// Where upstream's chart mounts etcd's certificates.
 const SECRET_FOLDER: &str = "/home/snuser/resource/etcd";
 
@@ -117,11 +115,7 @@ pub(super) fn lower(
     }
     for (name, span, example) in [
         ("frontend", keys.frontend.span, "http://frontend:8888"),
-        (
-            "routerEtcd",
-            keys.router_etcd.span,
-            "{servers: [etcd:2379]}",
-        ),
+        ("routerEtcd", keys.router_etcd.span, "{servers: [etcd:2379]}"),
     ] {
         if span.is_none() {
             let message = format!("`yuanrong` needs `{name}`");
@@ -188,10 +182,7 @@ fn lower_etcd(mut section: Field<EtcdKeys>, dir: &Path) -> Option<Result<EtcdAcc
         let message = "`sslEnable` is set, but a server begins with `http://`";
         return refuse(message, "write `https://`");
     }
-    let tls = EtcdTls {
-        authority: file(keys.authority, "ca.crt"),
-        identity: certificate.zip(key),
-    };
+    let tls = EtcdTls { authority: file(keys.authority, "ca.crt"), identity: certificate.zip(key) };
     Some(Ok(EtcdAccess {
         endpoints,
         prefix: set(keys.az_prefix).map_or(String::new(), |it| format!("/{it}")),

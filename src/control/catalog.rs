@@ -41,17 +41,16 @@ impl Catalog {
                 (former != router).then_some(Change::Router(router))
             }
             Edit::Settings(settings) if self.settings.as_deref() == Some(&settings) => None,
-            Edit::Settings(settings) => Some(Change::Settings(
-                self.settings.insert(Arc::new(settings)).clone(),
-            )),
+            Edit::Settings(settings) => {
+                Some(Change::Settings(self.settings.insert(Arc::new(settings)).clone()))
+            }
             Edit::PutFunction(it) => {
                 put(&mut self.functions, it.name.clone(), it).map(Change::PutFunction)
             }
             Edit::PutRoute(it) => put(&mut self.routes, it.key.clone(), it).map(Change::PutRoute),
-            Edit::RemoveFunction(name) => self
-                .functions
-                .remove(&name)
-                .map(|_| Change::RemoveFunction(name)),
+            Edit::RemoveFunction(name) => {
+                self.functions.remove(&name).map(|_| Change::RemoveFunction(name))
+            }
             Edit::RemoveRoute(key) => self.routes.remove(&key).map(|_| Change::RemoveRoute(key)),
         }
     }
@@ -106,19 +105,10 @@ impl Holdings {
         };
         let mut edits: Vec<_> = functions.into_iter().map(Edit::PutFunction).collect();
         // Removals first, since a new key may spell the same pattern as an old one.
-        edits.extend(
-            self.routes
-                .difference(&fresh.routes)
-                .cloned()
-                .map(Edit::RemoveRoute),
-        );
+        edits.extend(self.routes.difference(&fresh.routes).cloned().map(Edit::RemoveRoute));
         edits.extend(routes.into_iter().map(Edit::PutRoute));
-        edits.extend(
-            self.functions
-                .difference(&fresh.functions)
-                .cloned()
-                .map(Edit::RemoveFunction),
-        );
+        edits
+            .extend(self.functions.difference(&fresh.functions).cloned().map(Edit::RemoveFunction));
         *self = fresh;
         edits
     }

@@ -105,9 +105,7 @@ mod tests {
         note(&mut recent, "rare".into());
         (0..100).for_each(|lease| note(&mut recent, format!("own@{lease:016x}#1")));
         let kinds = recent.newest_first().into_iter();
-        let kinds: Value = kinds
-            .map(|it| json!([it["function"], it["count"]]))
-            .collect();
+        let kinds: Value = kinds.map(|it| json!([it["function"], it["count"]])).collect();
         assert_eq!(kinds, json!([["own", 100], ["rare", 1]]));
         (0..100).for_each(|number| note(&mut recent, format!("f{number}")));
         assert_eq!(recent.newest_first().len(), MAX_KINDS);

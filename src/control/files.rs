@@ -52,22 +52,13 @@ struct Look {
 impl Snapshot {
     pub fn load(path: &Path) -> Result<Self, config::Error> {
         let config = config::load(path)?;
-        let origin = Origin {
-            path: path.to_owned(),
-            files: config.files.clone(),
-            look: Look::default(),
-        };
-        Ok(Self {
-            config,
-            origin: Some(origin),
-        })
+        let origin =
+            Origin { path: path.to_owned(), files: config.files.clone(), look: Look::default() };
+        Ok(Self { config, origin: Some(origin) })
     }
 
     pub fn unchanging(config: Config) -> Self {
-        Self {
-            config,
-            origin: None,
-        }
+        Self { config, origin: None }
     }
 
     pub(super) fn into_parts(self) -> (Config, Option<Origin>) {
@@ -156,11 +147,7 @@ impl Watch {
         let watcher =
             RecommendedWatcher::new(on_event, notify::Config::default().with_event_kinds(kinds));
         let watcher = watcher.inspect_err(warn_of_slow_reloads).ok();
-        let mut watch = Self {
-            watcher,
-            targets,
-            unclosed,
-        };
+        let mut watch = Self { watcher, targets, unclosed };
         watch.aim(origin).await;
         watch
     }
@@ -174,14 +161,9 @@ impl Watch {
         let path = origin.path.clone();
         let aimed = off_thread(move || {
             files.extend(std::path::absolute(path).ok().filter(|it| it.is_symlink()));
-            let real: HashSet<_> = files
-                .iter()
-                .filter_map(|it| it.canonicalize().ok())
-                .collect();
-            let folders = files
-                .iter()
-                .chain(&real)
-                .filter_map(|it| it.parent()?.canonicalize().ok());
+            let real: HashSet<_> = files.iter().filter_map(|it| it.canonicalize().ok()).collect();
+            let folders =
+                files.iter().chain(&real).filter_map(|it| it.parent()?.canonicalize().ok());
             for folder in folders.collect::<HashSet<_>>() {
                 if let Err(error) = watcher.watch(&folder, RecursiveMode::NonRecursive) {
                     warn_of_slow_reloads(&error);
@@ -206,11 +188,7 @@ fn note(
     targets: &HashSet<PathBuf>,
     unclosed: &mut HashSet<PathBuf>,
 ) -> bool {
-    let mut concerned = event
-        .paths
-        .iter()
-        .filter(|path| targets.contains(*path))
-        .peekable();
+    let mut concerned = event.paths.iter().filter(|path| targets.contains(*path)).peekable();
     let is_target = concerned.peek().is_some();
     match event.kind {
         EventKind::Create(_) | EventKind::Modify(ModifyKind::Data(_)) => {
@@ -222,10 +200,8 @@ fn note(
         _ => {}
     }
     // Any change of names may have redirected a link.
-    let is_content = matches!(
-        event.kind,
-        EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(_)
-    );
+    let is_content =
+        matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(_));
     is_target || !is_content
 }
 

@@ -56,12 +56,7 @@ pub struct Fixed {
 impl Fixed {
     pub fn new() -> Self {
         let (answer_sender, answers) = mpsc::unbounded_channel();
-        Self {
-            functions: HashMap::new(),
-            lookups: HashMap::new(),
-            answers,
-            answer_sender,
-        }
+        Self { functions: HashMap::new(), lookups: HashMap::new(), answers, answer_sender }
     }
 
     pub fn define(
@@ -71,11 +66,8 @@ impl Fixed {
         concurrency: Option<NonZeroU32>,
         outbox: &mut Outbox,
     ) {
-        let mut members = Members {
-            upstreams: upstreams.to_vec(),
-            concurrency,
-            lent: HashMap::new(),
-        };
+        let mut members =
+            Members { upstreams: upstreams.to_vec(), concurrency, lent: HashMap::new() };
         for name in members.names() {
             let lookup = self.lookups.entry(name);
             let lookup = lookup.or_insert_with_key(|name| Lookup::start(name, &self.answer_sender));
@@ -101,8 +93,7 @@ impl Fixed {
     /// Requests wait, or an address has failed: the names may lead elsewhere by now.
     pub fn look_again(&self, function: &FunctionName, outbox: &mut Outbox) {
         if let Some(members) = self.functions.get(function) {
-            self.lookups_of(members)
-                .for_each(|it| it.hurry.notify_one());
+            self.lookups_of(members).for_each(|it| it.hurry.notify_one());
             self.fail_if_hopeless(function, members, outbox);
         }
     }
@@ -131,11 +122,7 @@ impl Fixed {
     }
 
     pub fn instances(&self, function: &str) -> Vec<InstanceView> {
-        let lent = self
-            .functions
-            .get(function)
-            .into_iter()
-            .flat_map(|it| &it.lent);
+        let lent = self.functions.get(function).into_iter().flat_map(|it| &it.lent);
         let mut views: Vec<_> = lent
             .map(|(address, &id)| InstanceView {
                 lease: None,
@@ -154,21 +141,13 @@ impl Fixed {
         let Some(mut members) = self.functions.remove(function) else {
             return;
         };
-        let literal = members
-            .upstreams
-            .iter()
-            .filter_map(|upstream| match upstream {
-                Upstream::Address(address) => Some(address),
-                Upstream::Name { .. } => None,
-            });
-        let resolved = self
-            .lookups_of(&members)
-            .flat_map(|it| it.addresses.iter().flatten());
+        let literal = members.upstreams.iter().filter_map(|upstream| match upstream {
+            Upstream::Address(address) => Some(address),
+            Upstream::Name { .. } => None,
+        });
+        let resolved = self.lookups_of(&members).flat_map(|it| it.addresses.iter().flatten());
         let wanted: Vec<_> = literal.chain(resolved).cloned().collect();
-        for (_, instance) in members
-            .lent
-            .extract_if(|address, _| !wanted.contains(address))
-        {
+        for (_, instance) in members.lent.extract_if(|address, _| !wanted.contains(address)) {
             outbox.push(Change::RemoveInstance(function.clone(), instance));
         }
         for address in wanted {
@@ -241,11 +220,7 @@ async fn keep_resolving(name: Name, hurry: Arc<Notify>, answers: mpsc::Unbounded
     loop {
         let found = tokio::net::lookup_host(name.clone()).await;
         let found = found.map(|addresses| addresses.map(Address::Tcp).collect());
-        let pause = if found.is_ok() {
-            REFRESH
-        } else {
-            LOOKUP_SPACING * 4
-        };
+        let pause = if found.is_ok() { REFRESH } else { LOOKUP_SPACING * 4 };
         if answers.send(Answer(name.clone(), found)).is_err() {
             return;
         }

@@ -105,10 +105,8 @@ impl Gateway {
         mut predecessor: Option<&mut Predecessor>,
         replica: Option<(&Replication, Metrics)>,
     ) -> io::Result<bool> {
-        let config = config
-            .map(|it| self.check_exposure(it))
-            .transpose()
-            .map_err(io::Error::other)?;
+        let config =
+            config.map(|it| self.check_exposure(it)).transpose().map_err(io::Error::other)?;
         if let Some(predecessor) = &mut predecessor {
             predecessor.ask_for_store().await;
         }
@@ -206,11 +204,8 @@ impl Gateway {
     }
 
     fn leases(&mut self) -> (&mut Leases, Around<'_>) {
-        let around = Around {
-            catalog: &self.catalog,
-            local: &mut self.local,
-            outbox: &mut self.outbox,
-        };
+        let around =
+            Around { catalog: &self.catalog, local: &mut self.local, outbox: &mut self.outbox };
         (&mut self.leases, around)
     }
 
@@ -245,11 +240,7 @@ impl Gateway {
     /// Each provider ignores the functions and instances of the others.
     fn hear(&mut self, report: Report) -> io::Result<()> {
         match report {
-            Report::Demand {
-                function,
-                waiting,
-                newest_loan,
-            } => {
+            Report::Demand { function, waiting, newest_loan } => {
                 if self.outbox.is_newest_loan(&function, newest_loan) {
                     self.local.handle(&function, Event::Demand(waiting));
                 }
@@ -281,9 +272,7 @@ impl Gateway {
     }
 
     fn reload(&mut self, reload: Reload) {
-        let reload = reload
-            .map_err(|it| it.to_string())
-            .and_then(|it| self.check_exposure(it));
+        let reload = reload.map_err(|it| it.to_string()).and_then(|it| self.check_exposure(it));
         let was_stale = std::mem::replace(&mut self.reload_counts.stale, reload.is_err());
         match reload {
             Ok(config) => {
@@ -361,28 +350,21 @@ impl Gateway {
     }
 
     fn provide(&mut self, function: &Function) {
-        let Function {
-            name, concurrency, ..
-        } = function;
+        let Function { name, concurrency, .. } = function;
         match &function.provider {
             Provider::Process(_) if function.has_seats() => {
                 self.local.remove(name);
                 self.fixed.remove(name, &mut self.outbox);
-                self.outbox
-                    .push(Change::FailWaiters(name.clone(), Failure::FunctionRemoved));
+                self.outbox.push(Change::FailWaiters(name.clone(), Failure::FunctionRemoved));
             }
             Provider::Process(process) => {
                 self.fixed.remove(name, &mut self.outbox);
-                let spec = Spec {
-                    process: (**process).clone(),
-                    concurrency: *concurrency,
-                };
+                let spec = Spec { process: (**process).clone(), concurrency: *concurrency };
                 self.local.define(name, spec);
             }
             Provider::Fixed(upstreams) => {
                 self.local.remove(name);
-                self.fixed
-                    .define(name, upstreams, *concurrency, &mut self.outbox);
+                self.fixed.define(name, upstreams, *concurrency, &mut self.outbox);
             }
             Provider::Executor(_) => {
                 self.local.remove(name);
@@ -395,11 +377,7 @@ impl Gateway {
         // A failed send means that the client has left.
         match query {
             Query::Status(reply) => {
-                let functions = self
-                    .catalog
-                    .functions()
-                    .map(|it| self.describe(it))
-                    .collect();
+                let functions = self.catalog.functions().map(|it| self.describe(it)).collect();
                 let _ = reply.send(Status {
                     functions,
                     reloads: self.reload_counts,
@@ -415,10 +393,7 @@ impl Gateway {
                 let _ = reply.send(leases.into_iter().map(describe).collect());
             }
             Query::Restart(name, accepted, outcome) => {
-                let has_seats = self
-                    .catalog
-                    .function(&name)
-                    .is_some_and(|it| it.has_seats());
+                let has_seats = self.catalog.function(&name).is_some_and(|it| it.has_seats());
                 let _ = accepted.send(match self.catalog.function(&name).map(|it| &it.provider) {
                     None => Err(Refusal::UnknownFunction),
                     Some(_) if has_seats => Err(Refusal::Leased),

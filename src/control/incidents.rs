@@ -30,9 +30,7 @@ struct Window {
 impl Window {
     fn admits(&mut self, incident: &Incident) -> bool {
         if self.written < LINES_IN_ALL {
-            let kind = self
-                .by_kind
-                .entry((incident.function.clone(), incident.failure));
+            let kind = self.by_kind.entry((incident.function.clone(), incident.failure));
             let written = kind.or_default();
             if *written < LINES_PER_KIND {
                 *written += 1;

@@ -86,11 +86,7 @@ async fn live(setup: Setup) -> io::Result<()> {
     // Ignored, so that a limit on file size fails a write and does not end the gateway.
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let listen = setup.public.local_addr()?;
-    let admin_address = setup
-        .admin
-        .as_ref()
-        .map(TcpListener::local_addr)
-        .transpose()?;
+    let admin_address = setup.admin.as_ref().map(TcpListener::local_addr).transpose()?;
     let workers = setup.workers;
     if predecessor.is_some() {
         workers.tell(|| Order::Handover(Handover::Awaited));
@@ -101,23 +97,11 @@ async fn live(setup: Setup) -> io::Result<()> {
     let (batch_sender, batches) = mpsc::channel(1);
     let (notice_sender, notices) = mpsc::unbounded_channel();
     let (borrowed_sender, borrowed) = mpsc::unbounded_channel();
-    let inputs = Inputs {
-        borrowed,
-        reports: setup.reports.reports,
-        queries,
-        reloads,
-        batches,
-    };
+    let inputs = Inputs { borrowed, reports: setup.reports.reports, queries, reloads, batches };
     let logs = setup.state.as_ref().map(StateDir::all_logs);
     let records = Records::start(setup.state.as_ref(), setup.retention, &workers)?;
     let outbox = Outbox::new(workers.clone(), setup.reporter.clone());
-    let mut gateway = Gateway::new(
-        inputs,
-        listen,
-        Local::new(setup.state)?,
-        outbox,
-        notice_sender,
-    );
+    let mut gateway = Gateway::new(inputs, listen, Local::new(setup.state)?, outbox, notice_sender);
     gateway.has_executor = setup.has_executor;
     let admin = Rc::new(Admin {
         token: setup.admin_token,
@@ -131,11 +115,7 @@ async fn live(setup: Setup) -> io::Result<()> {
         failures: Default::default(),
         logs,
         records: records.clone(),
-        about: About {
-            listen,
-            driver: setup.driver.clone(),
-            started: link::now(),
-        },
+        about: About { listen, driver: setup.driver.clone(), started: link::now() },
     });
     let observers = Rc::new(Observers::start(workers.clone(), setup.observation));
     let counts = observers.counts.clone();
@@ -158,19 +138,14 @@ async fn live(setup: Setup) -> io::Result<()> {
     let attachment = Attachment {
         workers: workers.clone(),
         reporter: setup.reporter,
-        source: Source {
-            batches: batch_sender,
-            workers: workers.clone(),
-        },
+        source: Source { batches: batch_sender, workers: workers.clone() },
         notices,
         metrics: Metrics(admin.clone()),
         observers: observers.clone(),
         loaded,
     };
     let mut extension = JoinSet::new();
-    extension.spawn_local(setup.extension.unwrap_or_else(|| Box::new(no_extension))(
-        attachment,
-    ));
+    extension.spawn_local(setup.extension.unwrap_or_else(|| Box::new(no_extension))(attachment));
 
     // A predecessor serves meanwhile, so an extension loads before anything is asked of it.
     let mut on_loaded = Some(on_loaded);
@@ -184,10 +159,7 @@ async fn live(setup: Setup) -> io::Result<()> {
     }
     let (config, origin) = setup.snapshot.map(Snapshot::into_parts).unzip();
     let peer = setup.replication.as_ref().map(|it| it.peer);
-    let replica = setup
-        .replication
-        .as_ref()
-        .map(|it| (it, Metrics(admin.clone())));
+    let replica = setup.replication.as_ref().map(|it| (it, Metrics(admin.clone())));
     let has_deadlines = tokio::select! {
         biased;
         loaded = gateway.load(config, predecessor.as_mut(), replica) => loaded?,
@@ -201,12 +173,7 @@ async fn live(setup: Setup) -> io::Result<()> {
     let stage = gateway.stage.clone();
     // Finished once the predecessor, if there is one, holds nothing any more.
     let outliving = RefCell::new(None::<JoinHandle<()>>);
-    let has_predecessor = || {
-        outliving
-            .borrow()
-            .as_ref()
-            .is_some_and(|it| !it.is_finished())
-    };
+    let has_predecessor = || outliving.borrow().as_ref().is_some_and(|it| !it.is_finished());
     let begin = async {
         if let Some(loaded) = on_loaded
             && loaded.await.is_err()

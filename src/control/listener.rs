@@ -50,9 +50,5 @@ pub fn bind(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Bind
     let name = format!("{flag} {address}");
     let listener = handover::inherited_listener(&name).map_or_else(bind_anew, Ok);
     let offer = |listener| handover::offer_listener(name, &listener).map(|()| listener);
-    listener.and_then(offer).map_err(|cause| BindError {
-        address,
-        flag,
-        cause,
-    })
+    listener.and_then(offer).map_err(|cause| BindError { address, flag, cause })
 }

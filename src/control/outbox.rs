@@ -93,13 +93,7 @@ impl Outbox {
             loans,
         };
         self.lent.insert(instance, lent);
-        let loan = Loan::new(
-            function.clone(),
-            instance,
-            address,
-            slots,
-            self.reporter.clone(),
-        );
+        let loan = Loan::new(function.clone(), instance, address, slots, self.reporter.clone());
         self.newest_loans.insert(function, loan.serial);
         self.push(Change::AddInstance(loan));
     }
@@ -117,8 +111,7 @@ impl Outbox {
     pub fn recall_all(&mut self) {
         for (instance, lent) in &self.lent {
             lent.slots.iter().for_each(|slots| slots.close());
-            self.changes
-                .push(Change::RemoveInstance(lent.function.clone(), *instance));
+            self.changes.push(Change::RemoveInstance(lent.function.clone(), *instance));
         }
     }
 
@@ -133,16 +126,8 @@ impl Outbox {
 
     /// Notes what a predecessor holds. Call it before anything is lent.
     pub fn inherit(&mut self, loans: Vec<Outstanding>) {
-        for Outstanding {
-            function,
-            address,
-            permits,
-        } in loans
-        {
-            self.borrowed
-                .entry((function, address))
-                .or_default()
-                .permits += permits;
+        for Outstanding { function, address, permits } in loans {
+            self.borrowed.entry((function, address)).or_default().permits += permits;
         }
     }
 
@@ -164,17 +149,10 @@ impl Outbox {
         let mut returned = Vec::new();
         for (key, mut borrowed) in before.drain() {
             let (function, still) = (key.0.clone(), self.borrowed.get_mut(&key));
-            let permits = still
-                .as_ref()
-                .map_or(0, |it| it.permits.min(borrowed.permits));
+            let permits = still.as_ref().map_or(0, |it| it.permits.min(borrowed.permits));
             for _ in permits..std::mem::replace(&mut borrowed.permits, permits) {
-                if borrowed
-                    .slots
-                    .as_ref()
-                    .is_some_and(|it| it.release() == Released::ToWaiters)
-                {
-                    self.workers
-                        .tell(|| Order::Peer(PeerOrder::SlotFreed(function.clone())));
+                if borrowed.slots.as_ref().is_some_and(|it| it.release() == Released::ToWaiters) {
+                    self.workers.tell(|| Order::Peer(PeerOrder::SlotFreed(function.clone())));
                 }
             }
             match still {
@@ -187,9 +165,7 @@ impl Outbox {
 
     /// Whether a worker that has had the loan `serial` has had all of this function's.
     pub fn is_newest_loan(&self, function: &str, serial: u64) -> bool {
-        self.newest_loans
-            .get(function)
-            .is_none_or(|&newest| serial >= newest)
+        self.newest_loans.get(function).is_none_or(|&newest| serial >= newest)
     }
 
     pub fn flush(&mut self) {

@@ -139,8 +139,7 @@ impl Dialect {
     async fn load(&self, cluster: &Rc<Cluster>, slices: Option<&Executor>) -> io::Result<()> {
         cluster.load().await?;
         if let Some(executor) = slices {
-            self.edit(|it| it.readiness = Readiness::LoadingEndpoints)
-                .await;
+            self.edit(|it| it.readiness = Readiness::LoadingEndpoints).await;
             let (required, all) = (cluster.configured_scopes(), cluster.scopes());
             (executor.follow_slices(cluster.reader.clone(), required, all)).await;
         }

@@ -47,13 +47,7 @@ impl RouterScrape {
         self.calls.series.iter().flat_map(|(key, series)| {
             let rows = series.latency.iter();
             rows.filter_map(move |((method, status), latency)| {
-                let SeriesKey::Calls {
-                    namespace,
-                    name,
-                    version,
-                    path,
-                } = key
-                else {
+                let SeriesKey::Calls { namespace, name, version, path } = key else {
                     return None;
                 };
                 let labels = labels([
@@ -70,13 +64,10 @@ impl RouterScrape {
     }
 
     fn http_series(&self) -> impl Iterator<Item = (&str, &Series)> {
-        self.calls
-            .series
-            .iter()
-            .filter_map(|(key, series)| match key {
-                SeriesKey::Http { path } => Some((&**path, series)),
-                SeriesKey::Calls { .. } => None,
-            })
+        self.calls.series.iter().filter_map(|(key, series)| match key {
+            SeriesKey::Http { path } => Some((&**path, series)),
+            SeriesKey::Calls { .. } => None,
+        })
     }
 
     fn encode_functions(&self, page: &mut Page) -> fmt::Result {
@@ -88,36 +79,21 @@ impl RouterScrape {
         page.counter("fission_function_errors", help, errors)?;
         let times = (self.function_series()).map(|(labels, _, latency)| (labels, latency.clone()));
         let help = "Time to the head of the reply, the function's own included";
-        page.histogram(
-            "fission_function_overhead_seconds",
-            help,
-            &BUCKETS_MICROS,
-            times,
-        )?;
-        let failures = self
-            .calls
-            .failures
-            .iter()
-            .map(|((component, reason), count)| {
-                (
-                    labels([("component", component), ("reason", reason)]),
-                    count,
-                )
-            });
+        page.histogram("fission_function_overhead_seconds", help, &BUCKETS_MICROS, times)?;
+        let failures = self.calls.failures.iter().map(|((component, reason), count)| {
+            (labels([("component", component), ("reason", reason)]), count)
+        });
         let help = "Calls that the router failed, by who was at fault and why";
         page.counter("fission_invocation_failures", help, failures)
     }
 
     fn encode_requests(&self, page: &mut Page) -> fmt::Result {
         let requests = self.http_series().flat_map(|(path, series)| {
-            series
-                .latency
-                .iter()
-                .map(move |((method, status), latency)| {
-                    let code = &*status.to_string();
-                    let labels = labels([("path", path), ("method", method), ("code", code)]);
-                    (labels, latency.count())
-                })
+            series.latency.iter().map(move |((method, status), latency)| {
+                let code = &*status.to_string();
+                let labels = labels([("path", path), ("method", method), ("code", code)]);
+                (labels, latency.count())
+            })
         });
         page.counter("http_requests", "Requests on the public listener", requests)?;
 
@@ -130,32 +106,19 @@ impl RouterScrape {
             rows.map(move |(method, it)| (labels([("path", path), ("method", method)]), it))
         });
         let help = "Time to the end of the reply";
-        page.histogram(
-            "http_requests_duration_seconds",
-            help,
-            &BUCKETS_MICROS,
-            times,
-        )?;
+        page.histogram("http_requests_duration_seconds", help, &BUCKETS_MICROS, times)?;
 
         let in_flight = self.http_series().flat_map(|(path, series)| {
             let rows = series.in_flight.iter();
             rows.map(move |(method, count)| (labels([("path", path), ("method", method)]), count))
         });
-        page.gauge(
-            "http_requests_in_flight",
-            "Requests begun and not ended",
-            in_flight,
-        )
+        page.gauge("http_requests_in_flight", "Requests begun and not ended", in_flight)
     }
 
     fn encode_cluster(&self, page: &mut Page, counts: &Counts) -> fmt::Result {
         let routes = [("public", counts.public), ("internal", counts.internal)];
         let routes = routes.map(|(it, count)| (labels([("listener", it)]), count as u64));
-        page.gauge(
-            "fission_router_routes",
-            "Triggers and functions served",
-            routes,
-        )?;
+        page.gauge("fission_router_routes", "Triggers and functions served", routes)?;
 
         let applies = &counts.applies;
         let results = [
@@ -168,16 +131,10 @@ impl RouterScrape {
         let help = "Objects applied to the route table";
         page.counter("fission_router_route_table_applies", help, results)?;
 
-        let rebuilds = [
-            ("public", applies.public_rebuilds),
-            ("internal", applies.internal_rebuilds),
-        ];
-        let rebuilds = rebuilds.map(|(it, count)| {
-            (
-                labels([("listener", it), ("reason", "shape_change")]),
-                count,
-            )
-        });
+        let rebuilds =
+            [("public", applies.public_rebuilds), ("internal", applies.internal_rebuilds)];
+        let rebuilds = rebuilds
+            .map(|(it, count)| (labels([("listener", it), ("reason", "shape_change")]), count));
         let help = "Batches that added, moved or removed routes";
         page.counter("fission_router_mux_rebuilds", help, rebuilds)?;
 
@@ -211,11 +168,7 @@ impl RouterScrape {
         let help = "Requests that went to the executor instead";
         page.counter("fission_router_endpointcache_fallbacks", help, fallbacks)?;
         let size = [(Labels::new(), counters.indexed_functions as u64)];
-        page.gauge(
-            "fission_router_endpointcache_size",
-            "Functions indexed",
-            size,
-        )?;
+        page.gauge("fission_router_endpointcache_size", "Functions indexed", size)?;
         let switch = |is_on| if is_on { "on" } else { "off" };
         let mode = labels([
             ("requested", switch(self.wants_slices)),
@@ -228,11 +181,7 @@ impl RouterScrape {
 
 fn plain_counters<const N: usize>(page: &mut Page, all: [(&str, &str, u64); N]) -> fmt::Result {
     all.into_iter().try_for_each(|(name, help, count)| {
-        page.counter(
-            &format!("fission_router_{name}"),
-            help,
-            [(Labels::new(), count)],
-        )
+        page.counter(&format!("fission_router_{name}"), help, [(Labels::new(), count)])
     })
 }
 

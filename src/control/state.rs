@@ -127,10 +127,7 @@ impl StateDir {
 }
 
 fn prepare(path: &Path) -> io::Result<(PathBuf, File)> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(PRIVATE)
-        .create(path)?;
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(path)?;
     let path = path.canonicalize()?;
     // A folder with other things in it, or a volume that root mounted, keeps its permissions.
     // What must be private is in the folders below.
@@ -157,10 +154,7 @@ fn own_folder_in(root: &Path) -> io::Result<PathBuf> {
 
 /// Refuses a folder that someone else made: a record in it could name any command to run.
 fn make_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(PRIVATE)
-        .create(folder)?;
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(folder)?;
     let found = folder.symlink_metadata()?;
     if !found.is_dir() || !is_ours(&found) {
         let problem = format!("{} is a link, or belongs to another user", folder.display());

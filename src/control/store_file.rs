@@ -68,15 +68,10 @@ impl StoreFile {
         let draft = path.with_extension("new");
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(true);
-        let file = options
-            .mode(0o600)
-            .custom_flags(libc::O_NOFOLLOW)
-            .open(&draft)?;
+        let file = options.mode(0o600).custom_flags(libc::O_NOFOLLOW).open(&draft)?;
         let database = builder().create_with_backend(FileBackend::new(file))?;
         let transaction = database.begin_write()?;
-        transaction
-            .open_table(META)?
-            .insert(VERSION_KEY, self.version)?;
+        transaction.open_table(META)?.insert(VERSION_KEY, self.version)?;
         furnish(&transaction)?;
         transaction.commit()?;
         fs::rename(&draft, path)?;

@@ -28,11 +28,7 @@ struct Edits {
 impl Untouched {
     pub fn new(file: File) -> io::Result<Self> {
         let length = file.metadata()?.len();
-        let edits = Mutex::new(Edits {
-            length,
-            visible: length,
-            writes: Vec::new(),
-        });
+        let edits = Mutex::new(Edits { length, visible: length, writes: Vec::new() });
         Ok(Self { file, edits })
     }
 

@@ -16,11 +16,7 @@ pub enum Query {
     /// Adds their instances to these leases.
     Describe(Vec<Living>, oneshot::Sender<Vec<LeaseView>>),
     /// The first reply comes at once. If it is `Ok`, the second follows.
-    Restart(
-        FunctionName,
-        oneshot::Sender<Result<(), Refusal>>,
-        RestartReply,
-    ),
+    Restart(FunctionName, oneshot::Sender<Result<(), Refusal>>, RestartReply),
 }
 
 #[derive(Debug)]

@@ -182,12 +182,7 @@ mod tests {
     use super::*;
 
     fn standing(verdict: &Verdict, generation: i64) -> Standing<'_> {
-        Standing {
-            uid: "u",
-            generation,
-            verdict,
-            reported: Reported::default(),
-        }
+        Standing { uid: "u", generation, verdict, reported: Reported::default() }
     }
 
     #[test]
@@ -210,10 +205,8 @@ mod tests {
 
         assert!(standing(&Verdict::Admitted, 2).write(&mut trigger, None, "t4"));
         let status = serde_json::from_value(trigger["status"].clone()).unwrap();
-        let expected = Reported {
-            reason: Some(Reason::RouteAdmitted),
-            has_exposure_failure: false,
-        };
+        let expected =
+            Reported { reason: Some(Reason::RouteAdmitted), has_exposure_failure: false };
         assert_eq!(Reported::read(&status, 2), expected);
         assert_eq!(Reported::read(&status, 3).reason, None);
     }

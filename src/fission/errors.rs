@@ -21,11 +21,9 @@ impl ProxyError {
         const BROKEN: StatusCode = StatusCode::INTERNAL_SERVER_ERROR;
         const LATE: StatusCode = StatusCode::GATEWAY_TIMEOUT;
         let (status, component, reason) = match failure {
-            CapacityExceeded | QueueFull => (
-                StatusCode::TOO_MANY_REQUESTS,
-                "executor",
-                "capacity_exceeded",
-            ),
+            CapacityExceeded | QueueFull => {
+                (StatusCode::TOO_MANY_REQUESTS, "executor", "capacity_exceeded")
+            }
             ExecutorFailed | StartFailed | StartTimeout | QueueTimeout | FunctionRemoved => {
                 (BROKEN, "executor", "specialization_failed")
             }
@@ -38,11 +36,7 @@ impl ProxyError {
             StreamTooLong => (LATE, "timeout", "stream_max_duration"),
             _ => return None,
         };
-        Some(Self {
-            status,
-            component,
-            reason,
-        })
+        Some(Self { status, component, reason })
     }
 }
 
@@ -104,10 +98,7 @@ pub fn answer(refusal: &Refusal, router: &Router, request: Circumstances) -> Ans
         return Answer::text(status, cause.text.as_str());
     }
     if router.plain_errors {
-        return Answer::text(
-            error.status,
-            plain_text(refusal.failure, request.time_limit),
-        );
+        return Answer::text(error.status, plain_text(refusal.failure, request.time_limit));
     }
     let message = cause.map_or(refusal.failure.verdict().reason, |cause| &cause.text);
     let body = Structured {

@@ -16,16 +16,9 @@ pub fn callee_fields(callee: &Callee) -> Vec<u8> {
         ("X-Fission-Function-Uid", &*callee.uid),
         ("X-Fission-Function-Name", &callee.name),
         ("X-Fission-Function-Namespace", &callee.namespace),
-        (
-            "X-Fission-Function-Resourceversion",
-            &callee.resource_version,
-        ),
+        ("X-Fission-Function-Resourceversion", &callee.resource_version),
     ] {
-        put_field(
-            &mut out,
-            name,
-            value.replace(char::is_control, "").as_bytes(),
-        );
+        put_field(&mut out, name, value.replace(char::is_control, "").as_bytes());
     }
     out
 }
@@ -60,18 +53,8 @@ pub fn write_fields(
         put_canonical(out, "", field.name, field.value);
     }
     if !names_a_host {
-        let quote: &[u8] = if head.host.starts_with('[') {
-            b"\""
-        } else {
-            b""
-        };
-        for piece in [
-            b"Forwarded: host=",
-            quote,
-            head.host.as_bytes(),
-            quote,
-            b";\r\n",
-        ] {
+        let quote: &[u8] = if head.host.starts_with('[') { b"\"" } else { b"" };
+        for piece in [b"Forwarded: host=", quote, head.host.as_bytes(), quote, b";\r\n"] {
             out.extend_from_slice(piece);
         }
         put_field(out, "X-Forwarded-Host", head.host.as_bytes());
@@ -102,10 +85,7 @@ pub fn write_marks(record_id: Option<&str>, is_replay: bool, out: &mut Vec<u8>) 
 
 /// A decoded value can hold bytes that would end the field, and is then refused.
 pub fn write_parameter(name: &str, value: &[u8], out: &mut Vec<u8>) -> Result<(), Failure> {
-    if value
-        .iter()
-        .any(|&byte| byte != b'\t' && byte.is_ascii_control())
-    {
+    if value.iter().any(|&byte| byte != b'\t' && byte.is_ascii_control()) {
         return Err(Failure::BadPath);
     }
     put_canonical(out, "X-Fission-Params-", name, value.trim_ascii());
@@ -130,9 +110,7 @@ fn is_the_routers(name: &str) -> bool {
         let rest = &name[FAMILY.len()..];
         has_prefix(rest, "params-")
             || has_prefix(rest, "auth-")
-            || NAMES
-                .iter()
-                .any(|known| rest.len() == known.len() && has_prefix(rest, known))
+            || NAMES.iter().any(|known| rest.len() == known.len() && has_prefix(rest, known))
     }
 }
 
@@ -144,11 +122,8 @@ fn put_canonical(out: &mut Vec<u8>, prefix: &str, name: &str, value: &[u8]) {
     put_field(out, name, value);
     let mut previous = b'-';
     for byte in &mut out[start..start + name.len()] {
-        *byte = if previous == b'-' {
-            byte.to_ascii_uppercase()
-        } else {
-            byte.to_ascii_lowercase()
-        };
+        *byte =
+            if previous == b'-' { byte.to_ascii_uppercase() } else { byte.to_ascii_lowercase() };
         previous = *byte;
     }
 }

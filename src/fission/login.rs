@@ -49,28 +49,18 @@ struct Claims<'a> {
 /// `now` is in Unix seconds.
 pub fn log_in(login: &Login, body: &[u8], now: i64) -> Answer {
     if login.username.is_empty() || login.password.expose().is_empty() {
-        return line(
-            StatusCode::BAD_REQUEST,
-            "AUTH_USERNAME or AUTH_PASSWORD is not set",
-        );
+        return line(StatusCode::BAD_REQUEST, "AUTH_USERNAME or AUTH_PASSWORD is not set");
     }
     // The parser's own message could quote a password.
     let Some(given) = Credentials::read(body) else {
-        return line(
-            StatusCode::BAD_REQUEST,
-            "expected JSON with a username and a password",
-        );
+        return line(StatusCode::BAD_REQUEST, "expected JSON with a username and a password");
     };
     let is_user = Secret::new(&login.username).matches(given.username.as_bytes());
     if !(is_user & login.password.matches(given.password.as_bytes())) {
         return unauthorized("invalid username or password");
     }
     let exp = now.saturating_add_unsigned(login.token_lifetime.as_secs());
-    let claims = Claims {
-        iss: &login.issuer,
-        exp,
-        nbf: now,
-    };
+    let claims = Claims { iss: &login.issuer, exp, nbf: now };
     let token = EncodingKey::from_secret(login.signing_key.expose())
         .and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key));
     match token {
@@ -88,17 +78,16 @@ pub fn check_token(verifier: &mut Verifier, fields: Fields, now: i64) -> Result<
     const SCHEME: &[u8] = b"Bearer ";
     let value = fields.first("authorization").unwrap_or_default();
     let token = memchr::memmem::find(value, SCHEME).map(|at| &value[at + SCHEME.len()..]);
-    token
-        .ok_or(BadToken::Malformed)
-        .and_then(|token| verifier.verify(token, now))
-        .map_err(|fault| {
+    token.ok_or(BadToken::Malformed).and_then(|token| verifier.verify(token, now)).map_err(
+        |fault| {
             unauthorized(match fault {
                 BadToken::Malformed => "malformed token",
                 BadToken::BadSignature => "signature is invalid",
                 BadToken::OutOfTime => "token is either expired or not active yet",
                 BadToken::IssuedLater => "Token used before issued",
             })
-        })
+        },
+    )
 }
 
 fn unauthorized(cause: &str) -> Answer {

@@ -25,11 +25,7 @@ impl OwnRoute {
             b"/router-healthz" => Self::Health,
             b"/readyz" => Self::Ready,
             b"/_version" => Self::Version,
-            _ if router
-                .login
-                .as_ref()
-                .is_some_and(|login| login.path.as_bytes() == path) =>
-            {
+            _ if router.login.as_ref().is_some_and(|login| login.path.as_bytes() == path) => {
                 Self::Login
             }
             b"/" => Self::Root,
@@ -39,11 +35,7 @@ impl OwnRoute {
 
     /// As a value of `Allow`.
     pub fn methods(self) -> &'static str {
-        if self == Self::Login {
-            "POST, OPTIONS"
-        } else {
-            "GET, OPTIONS"
-        }
+        if self == Self::Login { "POST, OPTIONS" } else { "GET, OPTIONS" }
     }
 
     pub fn takes(self, method: &str) -> bool {
@@ -69,9 +61,6 @@ pub fn version(now: SystemTime) -> Answer {
         "Build": {"Version": concat!("fngate-", env!("CARGO_PKG_VERSION"))},
         "ServerTime": {"Timezone": "UTC", "CurrentTime": humantime::format_rfc3339_nanos(now).to_string()},
     });
-    Answer {
-        body: body.to_string().into_bytes(),
-        ..Answer::new(StatusCode::OK)
-    }
-    .with("Content-Type", "application/json; charset=utf-8")
+    Answer { body: body.to_string().into_bytes(), ..Answer::new(StatusCode::OK) }
+        .with("Content-Type", "application/json; charset=utf-8")
 }

@@ -40,10 +40,8 @@ pub fn matched<'a>(
     if escapes.peek().is_none() {
         return Ok(raw);
     }
-    let is_escape = |at: usize| {
-        raw.get(at + 1..at + 3)
-            .is_some_and(|d| d.iter().all(u8::is_ascii_hexdigit))
-    };
+    let is_escape =
+        |at: usize| raw.get(at + 1..at + 3).is_some_and(|d| d.iter().all(u8::is_ascii_hexdigit));
     if !escapes.all(is_escape) {
         return Err(Failure::BadPath);
     }
@@ -74,10 +72,7 @@ mod tests {
 
     #[test]
     fn a_prefix_is_cut_once_however_it_was_spelled() {
-        assert_eq!(
-            rewrite(b"/%61pi/api/a%2Fb", Rewrite::Cut(4), false),
-            b"/api/a%2Fb"
-        );
+        assert_eq!(rewrite(b"/%61pi/api/a%2Fb", Rewrite::Cut(4), false), b"/api/a%2Fb");
         assert_eq!(rewrite(b"/a%20b/c", Rewrite::Cut(6), true), b"/c");
         assert_eq!(rewrite(b"/api", Rewrite::Cut(5), false), b"");
     }
@@ -85,14 +80,8 @@ mod tests {
     #[test]
     fn a_broken_escape_is_refused_in_both_modes() {
         for keep_encoded in [false, true] {
-            assert_eq!(
-                matched(b"/a%2", keep_encoded, &mut Vec::new()),
-                Err(Failure::BadPath)
-            );
+            assert_eq!(matched(b"/a%2", keep_encoded, &mut Vec::new()), Err(Failure::BadPath));
         }
-        assert_eq!(
-            matched(b"//a%2F..%41", false, &mut Vec::new()).unwrap(),
-            b"//a/..A"
-        );
+        assert_eq!(matched(b"//a%2F..%41", false, &mut Vec::new()).unwrap(), b"//a/..A");
     }
 }

@@ -30,11 +30,7 @@ impl SigningKey {
     pub fn new(master: &Secret, service: &str) -> Self {
         let seed = hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(master.expose());
         let info = [b"fission-internal-v1:", service.as_bytes()];
-        Self(
-            seed.expand(&info, hmac::HMAC_SHA256)
-                .expect("one block is never too long")
-                .into(),
-        )
+        Self(seed.expand(&info, hmac::HMAC_SHA256).expect("one block is never too long").into())
     }
 
     /// In lower-case hexadecimal.
@@ -87,13 +83,7 @@ mod tests {
         };
         let signature = b"e60254af7f9ced47e4cb04b20bb659894678b180d4a3bf4aaffd85233e970e32";
         assert!(key.verifies(&message, signature));
-        assert!(!key.verifies(
-            &Message {
-                body: b"ho",
-                ..message
-            },
-            signature
-        ));
+        assert!(!key.verifies(&Message { body: b"ho", ..message }, signature));
     }
 
     #[test]

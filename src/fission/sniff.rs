@@ -59,19 +59,13 @@ pub fn sniff(body: &[u8]) -> &'static str {
     let body = &body[..body.len().min(SNIFFED_BYTES)];
     let is_signed = |signature: &[u8]| {
         body.len() >= signature.len()
-            && signature
-                .iter()
-                .zip(body)
-                .all(|(s, b)| s == b || *s == b'?')
+            && signature.iter().zip(body).all(|(s, b)| s == b || *s == b'?')
     };
     let is_binary = |byte: &u8| matches!(byte, 0..=8 | 0x0b | 0x0e..=0x1a | 0x1c..=0x1f);
     match body.trim_ascii_start().strip_prefix(b"<") {
         Some(tag) if HTML_TAGS.iter().any(|name| opens(tag, name)) => "text/html; charset=utf-8",
         Some(tag) if tag.starts_with(b"?xml") => "text/xml; charset=utf-8",
-        _ => match SIGNATURES
-            .iter()
-            .find(|(signature, _)| is_signed(signature))
-        {
+        _ => match SIGNATURES.iter().find(|(signature, _)| is_signed(signature)) {
             Some((_, kind)) => kind,
             None if is_mp4(body) => "video/mp4",
             None if body.iter().any(is_binary) => "application/octet-stream",
@@ -81,19 +75,15 @@ pub fn sniff(body: &[u8]) -> &'static str {
 }
 
 fn opens(tag: &[u8], name: &str) -> bool {
-    tag.split_at_checked(name.len())
-        .is_some_and(|(start, rest)| {
-            start.eq_ignore_ascii_case(name.as_bytes()) && matches!(rest, [b' ' | b'>', ..])
-        })
+    tag.split_at_checked(name.len()).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(name.as_bytes()) && matches!(rest, [b' ' | b'>', ..])
+    })
 }
 
 fn is_mp4(body: &[u8]) -> bool {
-    let first_box = body
-        .first_chunk()
-        .and_then(|size| body.get(4..u32::from_be_bytes(*size) as usize));
-    let brands = first_box
-        .and_then(|it| it.strip_prefix(b"ftyp"))
-        .unwrap_or_default();
+    let first_box =
+        body.first_chunk().and_then(|size| body.get(4..u32::from_be_bytes(*size) as usize));
+    let brands = first_box.and_then(|it| it.strip_prefix(b"ftyp")).unwrap_or_default();
     brands.chunks(4).any(|brand| brand.starts_with(b"mp4"))
 }
 

@@ -11,27 +11,16 @@ pub struct Answer {
 
 impl Answer {
     pub fn new(status: StatusCode) -> Self {
-        Self {
-            status,
-            fields: Vec::new(),
-            body: Vec::new(),
-        }
+        Self { status, fields: Vec::new(), body: Vec::new() }
     }
 
     pub fn text(status: StatusCode, body: impl Into<Vec<u8>>) -> Self {
-        Self {
-            body: body.into(),
-            ..Self::new(status)
-        }
-        .with("Content-Type", "text/plain; charset=utf-8")
+        Self { body: body.into(), ..Self::new(status) }
+            .with("Content-Type", "text/plain; charset=utf-8")
     }
 
     pub fn json(status: StatusCode, body: impl Into<Vec<u8>>) -> Self {
-        Self {
-            body: body.into(),
-            ..Self::new(status)
-        }
-        .with("Content-Type", "application/json")
+        Self { body: body.into(), ..Self::new(status) }.with("Content-Type", "application/json")
     }
 
     /// `value` must be fit for a field: no line breaks or other control bytes.

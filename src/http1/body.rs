@@ -22,11 +22,7 @@ impl Framing {
     pub(super) fn write(self, out: &mut Vec<u8>) {
         match self {
             Self::Length(length) => {
-                put_field(
-                    out,
-                    "Content-Length",
-                    itoa::Buffer::new().format(length).as_bytes(),
-                );
+                put_field(out, "Content-Length", itoa::Buffer::new().format(length).as_bytes());
             }
             Self::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n"),
             Self::None | Self::UntilClose => {}
@@ -64,10 +60,7 @@ impl Body {
             Framing::Chunked => Next::ChunkSize,
             Framing::UntilClose => Next::BytesUntilClose,
         };
-        Self {
-            next,
-            writes_chunks: to == Framing::Chunked,
-        }
+        Self { next, writes_chunks: to == Framing::Chunked }
     }
 
     pub fn is_done(&self) -> bool {
@@ -137,11 +130,7 @@ impl Body {
                 Some(input.len())
             }
             Next::ChunkSize => chunked::parse_size(input)?.map(|(size, len)| {
-                self.next = if size == 0 {
-                    Next::Trailers
-                } else {
-                    Next::ChunkBytes(size)
-                };
+                self.next = if size == 0 { Next::Trailers } else { Next::ChunkBytes(size) };
                 if size > 0 && self.writes_chunks {
                     chunked::put_size(out, size);
                 }

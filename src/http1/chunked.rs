@@ -14,36 +14,23 @@ const MAX_TRAILER_FIELDS: usize = 96;
 pub(super) fn parse_size(input: &[u8]) -> Result<Option<(u64, usize)>, BadBody> {
     let bounded = &input[..input.len().min(MAX_SIZE_LINE_BYTES)];
     let Some(end) = memchr::memchr(b'\n', bounded) else {
-        return if input.len() < MAX_SIZE_LINE_BYTES {
-            Ok(None)
-        } else {
-            Err(BadBody)
-        };
+        return if input.len() < MAX_SIZE_LINE_BYTES { Ok(None) } else { Err(BadBody) };
     };
     let line = input[..end].strip_suffix(b"\r").ok_or(BadBody)?;
-    let digits = line
-        .iter()
-        .take_while(|byte| byte.is_ascii_hexdigit())
-        .count();
+    let digits = line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
     let (size, extensions) = line.split_at(digits);
     let is_text = |&byte: &u8| byte == b'\t' || !byte.is_ascii_control();
     let well_formed = matches!(extensions.trim_ascii_start(), [] | [b';', ..]);
     if !well_formed || !extensions.iter().all(is_text) {
         return Err(BadBody);
     }
-    let size = str::from_utf8(size)
-        .ok()
-        .and_then(|hex| u64::from_str_radix(hex, 16).ok());
+    let size = str::from_utf8(size).ok().and_then(|hex| u64::from_str_radix(hex, 16).ok());
     Ok(Some((size.ok_or(BadBody)?, end + 1)))
 }
 
 pub(super) fn put_size(out: &mut Vec<u8>, size: u64) {
     let digits = (size | 1).ilog(16) + 1;
-    out.extend(
-        (0..digits)
-            .rev()
-            .map(|at| b"0123456789abcdef"[(size >> (4 * at)) as usize & 15]),
-    );
+    out.extend((0..digits).rev().map(|at| b"0123456789abcdef"[(size >> (4 * at)) as usize & 15]));
     out.extend_from_slice(b"\r\n");
 }
 
@@ -62,10 +49,7 @@ pub(super) fn relay_end(input: &[u8], out: Option<&mut Vec<u8>>) -> Result<Optio
     }
     if let Some(out) = out {
         put_size(out, 0);
-        for field in fields
-            .iter()
-            .filter(|field| HopField::named(field.name).is_none())
-        {
+        for field in fields.iter().filter(|field| HopField::named(field.name).is_none()) {
             put_field(out, field.name, field.value);
         }
         out.extend_from_slice(b"\r\n");

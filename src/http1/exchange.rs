@@ -49,11 +49,7 @@ impl Exchange {
     pub fn new(head: &RequestHead) -> Self {
         Self {
             request: Body::new(head.framing, head.framing),
-            continuation: if head.expects_continue {
-                Continue::Awaited
-            } else {
-                Continue::Unasked
-            },
+            continuation: if head.expects_continue { Continue::Awaited } else { Continue::Unasked },
             is_head: head.method == "HEAD",
             is_http11: head.is_http11,
             may_upgrade: head.upgrade.is_some(),
@@ -94,10 +90,7 @@ impl Exchange {
     /// Passes on what it can of the client's `input`, and returns how much that was.
     #[inline]
     pub fn relay_request(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<usize, Failure> {
-        let taken = self
-            .request
-            .relay(input, out)
-            .map_err(|_| Failure::BadRequestBody)?;
+        let taken = self.request.relay(input, out).map_err(|_| Failure::BadRequestBody)?;
         if taken > 0 && self.continuation == Continue::Awaited {
             self.continuation = Continue::Unasked;
         }
@@ -122,11 +115,7 @@ impl Exchange {
             }
             let mut space = FieldSpace::default();
             let due = self.reply_head_end.may_have_come(rest) || rest.len() >= MAX_REPLY_HEAD_BYTES;
-            let Some(head) = (if due {
-                ReplyHead::parse(rest, &mut space)?
-            } else {
-                None
-            }) else {
+            let Some(head) = (if due { ReplyHead::parse(rest, &mut space)? } else { None }) else {
                 return Ok(input.len() - rest.len());
             };
             self.reply_head_end = HeadEnd::default();
@@ -148,10 +137,7 @@ impl Exchange {
     /// The sender in `direction` has closed its side in good order.
     pub fn close(&mut self, direction: Direction, out: &mut Vec<u8>) -> Result<(), Failure> {
         let broken = self.failure_of_sender(direction);
-        self.body(direction)
-            .ok_or(broken)?
-            .close(out)
-            .map_err(|_| broken)
+        self.body(direction).ok_or(broken)?.close(out).map_err(|_| broken)
     }
 
     /// What it means if the sender in `direction` breaks off now.
@@ -188,11 +174,7 @@ impl Exchange {
         out: &mut Vec<u8>,
         mut fields: impl FnMut(&ReplyHead, &mut Vec<u8>),
     ) {
-        let own: Vec<_> = answer
-            .fields
-            .iter()
-            .map(|(name, value)| Field { name, value })
-            .collect();
+        let own: Vec<_> = answer.fields.iter().map(|(name, value)| Field { name, value }).collect();
         let head = ReplyHead {
             is_own: true,
             status: answer.status.as_u16(),
@@ -266,9 +248,7 @@ impl Exchange {
             self.grant_continue(out);
         } else if self.is_http11 {
             head.write_status_line(out);
-            head.fields
-                .iter()
-                .for_each(|field| put_field(out, field.name, field.value));
+            head.fields.iter().for_each(|field| put_field(out, field.name, field.value));
             out.extend_from_slice(b"\r\n");
         }
     }
@@ -297,11 +277,7 @@ impl Exchange {
         fields: &mut impl FnMut(&ReplyHead, &mut Vec<u8>),
     ) {
         let has_body = !self.is_head && !matches!(head.status, 204 | 304);
-        let arriving = if has_body {
-            head.framing
-        } else {
-            Framing::None
-        };
+        let arriving = if has_body { head.framing } else { Framing::None };
         let leaving = match head.framing {
             _ if head.status == 204 => Framing::None,
             length @ Framing::Length(_) => length,

@@ -20,10 +20,7 @@ pub struct FieldSpace<'a> {
 impl Default for FieldSpace<'_> {
     #[inline]
     fn default() -> Self {
-        Self {
-            inline: [const { MaybeUninit::uninit() }; INLINE_FIELDS],
-            spill: Vec::new(),
-        }
+        Self { inline: [const { MaybeUninit::uninit() }; INLINE_FIELDS], spill: Vec::new() }
     }
 }
 
@@ -56,9 +53,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn all(self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.iter()
-            .filter(move |field| field.name.eq_ignore_ascii_case(name))
-            .map(|f| f.value)
+        self.iter().filter(move |field| field.name.eq_ignore_ascii_case(name)).map(|f| f.value)
     }
 
     pub fn first(self, name: &str) -> Option<&'a [u8]> {
@@ -76,10 +71,7 @@ pub fn put_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
 
 /// The items of a comma-separated value.
 pub fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    value
-        .split(|&byte| byte == b',')
-        .map(<[u8]>::trim_ascii)
-        .filter(|item| !item.is_empty())
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
 /// The fields that the proxy reads and does not simply pass on.
@@ -191,13 +183,9 @@ impl<'a> Hop<'a> {
             return None;
         }
         for name in named {
-            kept = retain(kept, |field| {
-                !field.name.as_bytes().eq_ignore_ascii_case(name)
-            });
+            kept = retain(kept, |field| !field.name.as_bytes().eq_ignore_ascii_case(name));
         }
-        hop.upgrade = hop
-            .upgrade
-            .filter(|protocols| upgrading && !protocols.is_empty());
+        hop.upgrade = hop.upgrade.filter(|protocols| upgrading && !protocols.is_empty());
         Some((hop, Fields(kept)))
     }
 
@@ -212,13 +200,8 @@ impl<'a> Hop<'a> {
             self.bad_length = true;
             return;
         }
-        let length = value
-            .iter()
-            .fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-        self.bad_length |= self
-            .length
-            .replace(length)
-            .is_some_and(|earlier| earlier != length);
+        let length = value.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+        self.bad_length |= self.length.replace(length).is_some_and(|earlier| earlier != length);
     }
 
     fn add_codings(&mut self, value: &[u8]) {

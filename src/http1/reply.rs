@@ -49,10 +49,7 @@ impl<'a> ReplyHead<'a> {
             Ok(Status::Partial) if input.len() < MAX_REPLY_HEAD_BYTES => return Ok(None),
             _ => return Err(Failure::BadReply),
         };
-        let status = reply
-            .code
-            .filter(|&code| code >= 100)
-            .ok_or(Failure::BadReply)?;
+        let status = reply.code.filter(|&code| code >= 100).ok_or(Failure::BadReply)?;
         let is_http11 = reply.version == Some(1);
         let (hop, fields) = Hop::split(reply.headers).ok_or(Failure::BadReply)?;
         let framing = match (hop.coding, hop.length) {

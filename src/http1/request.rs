@@ -138,8 +138,7 @@ impl<'a> RequestHead<'a> {
 
     #[inline]
     pub fn asks_for_websocket(&self) -> bool {
-        self.upgrade
-            .is_some_and(|to| list(to).any(|name| name.eq_ignore_ascii_case(b"websocket")))
+        self.upgrade.is_some_and(|to| list(to).any(|name| name.eq_ignore_ascii_case(b"websocket")))
     }
 
     /// Whether it may be sent again although a function may have seen it.
@@ -179,12 +178,8 @@ fn split_target<'a>(
         return Ok((None, path, query));
     }
     let (scheme, rest) = path.split_once("://").ok_or(Failure::MalformedRequest)?;
-    let (authority, path) = rest
-        .find('/')
-        .map_or((rest, "/"), |slash| rest.split_at(slash));
-    let is_http = ["http", "https"]
-        .iter()
-        .any(|known| scheme.eq_ignore_ascii_case(known));
+    let (authority, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
+    let is_http = ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
     if !is_http || authority.is_empty() {
         return Err(Failure::MalformedRequest);
     }
@@ -196,13 +191,7 @@ fn valid_host(host: &[u8]) -> Result<&str, Failure> {
     // RFC 3986's host and port, less the separators that would split a forwarding header.
     let allowed = |byte: &u8| {
         byte.is_ascii_alphanumeric()
-            || matches!(
-                byte,
-                b'.' | b'-' | b':' | b'_' | b'[' | b']' | b'~' | b'%' | b'+' | b'*'
-            )
+            || matches!(byte, b'.' | b'-' | b':' | b'_' | b'[' | b']' | b'~' | b'%' | b'+' | b'*')
     };
-    str::from_utf8(host)
-        .ok()
-        .filter(|_| host.iter().all(allowed))
-        .ok_or(Failure::MalformedRequest)
+    str::from_utf8(host).ok().filter(|_| host.iter().all(allowed)).ok_or(Failure::MalformedRequest)
 }

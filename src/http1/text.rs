@@ -13,11 +13,7 @@ pub fn fill_hex(digits: &mut [u8], mut value: u64) {
 #[inline]
 pub fn has_prefix(name: &str, prefix: &str) -> bool {
     let fold = |byte: u8| {
-        if byte == b'_' {
-            b'-'
-        } else {
-            byte.to_ascii_lowercase()
-        }
+        if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() }
     };
     name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| fold(a) == b)
 }

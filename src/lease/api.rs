@@ -70,10 +70,7 @@ pub fn check_origin<'a>(
     settings: &LeaseSettings,
 ) -> Result<Option<&'a [u8]>, Failure> {
     let is_listed = |origin: &[u8]| {
-        settings
-            .origins
-            .iter()
-            .any(|it| it.as_bytes().eq_ignore_ascii_case(origin))
+        settings.origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin))
     };
     match fields.all("origin").all(is_listed) {
         true => Ok(fields.first("origin")),
@@ -84,9 +81,7 @@ pub fn check_origin<'a>(
 /// Whether the request may create a lease.
 pub fn check_key(fields: Fields, settings: &LeaseSettings) -> Result<(), Failure> {
     let is_known = crate::auth::find_keys(fields, &settings.keys).contains(&true);
-    (is_known || settings.keys.is_empty())
-        .then_some(())
-        .ok_or(Failure::KeyRefused)
+    (is_known || settings.keys.is_empty()).then_some(()).ok_or(Failure::KeyRefused)
 }
 
 /// What a create asks for, with the defaults filled in.
@@ -108,11 +103,7 @@ struct Body {
 impl Wish {
     /// The error names the cause, for the client.
     pub fn parse(body: &[u8], settings: &LeaseSettings) -> Result<Self, String> {
-        let body: Body = match body
-            .strip_prefix(b"\xef\xbb\xbf")
-            .unwrap_or(body)
-            .trim_ascii()
-        {
+        let body: Body = match body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii() {
             [] => Body::default(),
             json @ [b'{', ..] => serde_json::from_slice(json).map_err(|why| why.to_string())?,
             _ => return Err(r#"the body must be a JSON object, such as {"ttl":"30s"}"#.into()),
@@ -122,9 +113,7 @@ impl Wish {
             check_param(name, value, settings)?;
         }
         Ok(Self {
-            ttl: body
-                .ttl
-                .map_or(Ok(settings.ttl), |ttl| parse_ttl(&ttl, settings))?,
+            ttl: body.ttl.map_or(Ok(settings.ttl), |ttl| parse_ttl(&ttl, settings))?,
             renew: body.renew.unwrap_or(settings.renew),
             params: params.map(Arc::new),
         })
@@ -148,9 +137,7 @@ fn check_param(name: &str, value: &str, settings: &LeaseSettings) -> Result<(), 
         return Err(format!("param {name:?} is not listed in `leases.params`"));
     }
     if value.len() > MAX_PARAM_BYTES || value.contains('\0') {
-        return Err(format!(
-            "param {name:?} holds a NUL, or more than {MAX_PARAM_BYTES} bytes"
-        ));
+        return Err(format!("param {name:?} holds a NUL, or more than {MAX_PARAM_BYTES} bytes"));
     }
     Ok(())
 }
@@ -158,10 +145,7 @@ fn check_param(name: &str, value: &str, settings: &LeaseSettings) -> Result<(), 
 /// The reply to a create, which alone has the token, or to a renewal.
 pub fn describe(id: LeaseId, token: Option<&Token>, ttl: Duration, expires: SystemTime) -> Vec<u8> {
     let mut body = Vec::with_capacity(160);
-    let (ttl, expires) = (
-        ttl.as_millis() as u64,
-        humantime::format_rfc3339_millis(expires),
-    );
+    let (ttl, expires) = (ttl.as_millis() as u64, humantime::format_rfc3339_millis(expires));
     // Writing to memory cannot fail, and none of these needs escaping.
     let _ = write!(body, r#"{{"id":"{id}","#);
     if let Some(token) = token {
@@ -177,13 +161,7 @@ mod tests {
 
     fn parse(body: &str) -> Result<Wish, String> {
         let params = vec!["repo".to_owned()];
-        Wish::parse(
-            body.as_bytes(),
-            &LeaseSettings {
-                params,
-                ..LeaseSettings::default()
-            },
-        )
+        Wish::parse(body.as_bytes(), &LeaseSettings { params, ..LeaseSettings::default() })
     }
 
     #[test]

@@ -28,12 +28,7 @@ pub struct Chores<T> {
 
 impl<T> Chores<T> {
     pub fn new(limit: usize) -> Self {
-        Self {
-            waiting: BTreeMap::new(),
-            arrivals: 0,
-            running: 0,
-            limit,
-        }
+        Self { waiting: BTreeMap::new(), arrivals: 0, running: 0, limit }
     }
 
     /// How many have not succeeded yet.

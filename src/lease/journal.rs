@@ -43,13 +43,7 @@ pub struct Journal<K, R> {
 
 impl<K: Clone + Eq + Hash, R: Clone> Journal<K, R> {
     pub fn new(batch_limit: usize) -> Self {
-        Self {
-            waiting: VecDeque::new(),
-            out: None,
-            batch_limit,
-            failures: 0,
-            retry_at: Tick::ZERO,
-        }
+        Self { waiting: VecDeque::new(), out: None, batch_limit, failures: 0, retry_at: Tick::ZERO }
     }
 
     pub fn push(&mut self, write: Write<K, R>) {

@@ -40,10 +40,7 @@ impl<'a> Envelope<'a> {
             uses_tls: words.next()? == b"https",
             request_id: words.next()?,
         };
-        Some((
-            envelope,
-            str::from_utf8(envelope.client).ok()?.parse().ok()?,
-        ))
+        Some((envelope, str::from_utf8(envelope.client).ok()?.parse().ok()?))
     }
 }
 
@@ -54,11 +51,7 @@ mod tests {
     #[test]
     fn an_envelope_opens_only_with_the_secret() {
         let (secret, mut field) = (Secret::new("sesame"), Vec::new());
-        let envelope = Envelope {
-            client: b"2001:db8::1",
-            uses_tls: true,
-            request_id: b"r-1",
-        };
+        let envelope = Envelope { client: b"2001:db8::1", uses_tls: true, request_id: b"r-1" };
         envelope.write(&secret, &mut field);
         let value = field["Proxy-Authorization:".len()..].trim_ascii();
         let address = "2001:db8::1".parse().unwrap();

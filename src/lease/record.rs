@@ -46,12 +46,7 @@ struct Tail {
 
 impl Record {
     pub fn new(ttl: Duration, terms: Terms) -> Self {
-        Self {
-            ttl,
-            terms,
-            started: Vec::new(),
-            ended: None,
-        }
+        Self { ttl, terms, started: Vec::new(), ended: None }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -93,11 +88,7 @@ impl Record {
         let ends = [None, Some(EndReason::Expired), Some(EndReason::Deleted)];
         Some(Self {
             ttl: Duration::from_millis(u64::from_be_bytes(*ttl)),
-            terms: Terms {
-                digest: Digest(*digest),
-                renew,
-                params,
-            },
+            terms: Terms { digest: Digest(*digest), renew, params },
             started,
             ended: *ends.get(usize::from(*ended))?,
         })
@@ -111,11 +102,7 @@ mod tests {
     #[test]
     fn the_stored_form_is_fixed_and_no_part_of_it_passes_for_the_whole() {
         let params = Some(Arc::new(Params::from([("repo".into(), "x".into())])));
-        let terms = Terms {
-            digest: Digest(*b"0123456789abcdef"),
-            renew: Renewal::Use,
-            params,
-        };
+        let terms = Terms { digest: Digest(*b"0123456789abcdef"), renew: Renewal::Use, params };
         let record = Record {
             started: vec!["sandbox".into()],
             ended: Some(EndReason::Deleted),

@@ -212,9 +212,7 @@ impl<K: Clone + Eq + Hash, V> Shard<K, V> {
 
     /// When [`poll_due`](Self::poll_due) has work next, unless the shard is paused by then.
     pub fn next_due(&self) -> Option<Tick> {
-        self.wheel
-            .next_due()
-            .filter(|due| *due < self.authorized_until)
+        self.wheel.next_due().filter(|due| *due < self.authorized_until)
     }
 
     /// Looks at one lease per call, so the caller sets the batch size.
@@ -344,10 +342,7 @@ mod tests {
         shard.forget(&"a");
         shard.create("a", TTL, (), at(200)).unwrap();
         shard.committed(&"a", at(200));
-        assert!(
-            !expired(&mut shard, at(499)),
-            "the first generation's deadline"
-        );
+        assert!(!expired(&mut shard, at(499)), "the first generation's deadline");
     }
 
     #[test]

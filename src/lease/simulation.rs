@@ -67,9 +67,7 @@ impl Process {
             cleaned: BTreeSet::new(),
         };
         for (&key, stored) in disk {
-            process
-                .shard
-                .restore(key, TTL, stored.generation, now + TTL);
+            process.shard.restore(key, TTL, stored.generation, now + TTL);
             if stored.ended {
                 process.shard.end(&key, now).unwrap();
                 process.shard.committed(&key, now);
@@ -85,13 +83,7 @@ impl Process {
 
     fn store_end(&mut self, key: Key) -> Generation {
         let generation = self.generation(key).unwrap();
-        self.journal.push(Write::Update(
-            key,
-            Stored {
-                generation,
-                ended: true,
-            },
-        ));
+        self.journal.push(Write::Update(key, Stored { generation, ended: true }));
         generation
     }
 }
@@ -133,19 +125,8 @@ impl World {
     fn create(&mut self, key: Key) {
         self.generations += 1;
         let generation = self.generations;
-        if self
-            .process
-            .shard
-            .create(key, TTL, generation, self.now)
-            .is_ok()
-        {
-            self.process.journal.push(Write::Create(
-                key,
-                Stored {
-                    generation,
-                    ended: false,
-                },
-            ));
+        if self.process.shard.create(key, TTL, generation, self.now).is_ok() {
+            self.process.journal.push(Write::Create(key, Stored { generation, ended: false }));
         }
     }
 
@@ -158,17 +139,11 @@ impl World {
             }
             Err(Refusal::Ended) => {
                 let clients = self.clients.values_mut();
-                clients
-                    .filter(|it| it.key == key)
-                    .for_each(|it| it.told_ended = true);
+                clients.filter(|it| it.key == key).for_each(|it| it.told_ended = true);
             }
             Err(_) => {}
         }
-        assert_eq!(
-            format!("{:?}", self.process.journal),
-            journal,
-            "5: a renewal wrote"
-        );
+        assert_eq!(format!("{:?}", self.process.journal), journal, "5: a renewal wrote");
     }
 
     fn promise(&mut self, key: Key, deadline: Tick) {
@@ -188,17 +163,13 @@ impl World {
     fn delete(&mut self, key: Key) {
         if self.process.shard.end(&key, self.now).is_ok() {
             self.process.store_end(key);
-            self.client(key)
-                .into_iter()
-                .for_each(|it| it.asked_to_delete = true);
+            self.client(key).into_iter().for_each(|it| it.asked_to_delete = true);
         }
     }
 
     fn hold(&mut self, key: Key) {
         if self.process.shard.hold(&key, self.now).is_ok() {
-            self.process
-                .holds
-                .extend(self.process.generation(key).map(|it| (key, it)));
+            self.process.holds.extend(self.process.generation(key).map(|it| (key, it)));
         }
     }
 
@@ -237,14 +208,8 @@ impl World {
     fn expire(&mut self) {
         if let Some(Due::Expired(key)) = self.process.shard.poll_due(self.now) {
             let (now, generation) = (self.now, self.process.store_end(key));
-            assert!(
-                !self.process.holds.contains(&(key, generation)),
-                "1: expired in use"
-            );
-            assert!(
-                self.client(key).is_none_or(|it| it.promised <= now),
-                "1: expired early"
-            );
+            assert!(!self.process.holds.contains(&(key, generation)), "1: expired in use");
+            assert!(self.client(key).is_none_or(|it| it.promised <= now), "1: expired early");
         }
     }
 
@@ -254,11 +219,7 @@ impl World {
         for write in batch {
             match *write {
                 Write::Create(key, stored) => {
-                    assert_eq!(
-                        self.disk.insert(key, stored),
-                        None,
-                        "4: two leases under one key"
-                    );
+                    assert_eq!(self.disk.insert(key, stored), None, "4: two leases under one key");
                 }
                 Write::Update(key, stored) => _ = self.disk.insert(key, stored),
                 Write::Forget(key) => _ = self.disk.remove(&key),
@@ -278,28 +239,20 @@ impl World {
         }
         if fails {
             let given_up = self.process.journal.failed(now);
-            return given_up
-                .iter()
-                .for_each(|key| self.process.shard.forget(key));
+            return given_up.iter().for_each(|key| self.process.shard.forget(key));
         }
         for write in self.process.journal.committed().iter() {
             match *write {
                 Write::Create(key, Stored { generation, .. }) => {
                     let promised = self.process.shard.committed(&key, now).unwrap();
-                    let client = Client {
-                        key,
-                        promised,
-                        asked_to_delete: false,
-                        told_ended: false,
-                    };
+                    let client =
+                        Client { key, promised, asked_to_delete: false, told_ended: false };
                     self.clients.insert(generation, client);
                 }
                 Write::Update(key, Stored { generation, .. }) => {
                     self.process.shard.committed(&key, now);
                     self.process.chores.push((key, generation), now);
-                    self.client(key)
-                        .into_iter()
-                        .for_each(|it| it.told_ended = true);
+                    self.client(key).into_iter().for_each(|it| it.told_ended = true);
                 }
                 Write::Forget(key) if self.process.cleaned.remove(&key) => {
                     self.process.shard.forget(&key);
@@ -311,10 +264,7 @@ impl World {
 
     fn clean(&mut self) {
         if self.random.bool() {
-            return self
-                .process
-                .cleanups
-                .extend(self.process.chores.poll(self.now));
+            return self.process.cleanups.extend(self.process.chores.poll(self.now));
         }
         let Some(chore) = self.process.cleanups.pop() else {
             return;
@@ -324,14 +274,7 @@ impl World {
         }
         let (key, generation) = self.process.chores.done(chore);
         let stored = self.disk.get(&key).copied();
-        assert_eq!(
-            stored,
-            Some(Stored {
-                generation,
-                ended: true
-            }),
-            "2: cleaned before its end"
-        );
+        assert_eq!(stored, Some(Stored { generation, ended: true }), "2: cleaned before its end");
         self.cleaned.insert(generation);
         self.process.cleaned.insert(key);
         self.process.journal.push(Write::Forget(key));
@@ -340,10 +283,7 @@ impl World {
     fn check(&self) {
         assert!(self.process.cleanups.len() <= CLEANUPS_AT_ONCE);
         for (&generation, client) in &self.clients {
-            let stored = self
-                .disk
-                .get(&client.key)
-                .filter(|it| it.generation == generation);
+            let stored = self.disk.get(&client.key).filter(|it| it.generation == generation);
             let is_stored_alive = stored.is_some_and(|it| !it.ended);
             let is_served = self.process.generation(client.key) == Some(generation)
                 && self.process.shard.check(&client.key, self.now).is_ok();
@@ -354,15 +294,9 @@ impl World {
             if client.told_ended {
                 assert!(!is_stored_alive, "2: {client:?} would come back");
             }
-            assert!(
-                !is_served || is_stored_alive,
-                "4: {client:?} both lives and has ended"
-            );
+            assert!(!is_served || is_stored_alive, "4: {client:?} both lives and has ended");
             let is_cleaned = self.cleaned.contains(&generation);
-            assert!(
-                stored.is_some() || is_cleaned,
-                "3: {client:?} is forgotten, not cleaned"
-            );
+            assert!(stored.is_some() || is_cleaned, "3: {client:?} is forgotten, not cleaned");
         }
     }
 }
@@ -400,8 +334,5 @@ fn the_five_promises_hold_through_crashes_and_store_failures() {
     let acknowledged = (0..150).map(|seed| {
         std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("replay with run({seed})"))
     });
-    assert!(
-        acknowledged.sum::<usize>() > 1000,
-        "the runs did too little"
-    );
+    assert!(acknowledged.sum::<usize>() > 1000, "the runs did too little");
 }

@@ -42,10 +42,7 @@ impl Claim {
         let (id, rest) = token.split_at_checked(LeaseId::DIGITS)?;
         let (id, secret) = (LeaseId::parse(id)?, rest.strip_prefix(b".")?);
         let is_whole = secret.len() == SECRET_DIGITS && is_lower_hex(secret);
-        is_whole.then(|| Self {
-            id,
-            digest: digest(token),
-        })
+        is_whole.then(|| Self { id, digest: digest(token) })
     }
 }
 
@@ -60,10 +57,8 @@ pub fn digest(secret: &[u8]) -> Digest {
 pub fn redact(text: &[u8]) -> Vec<u8> {
     let (mut kept, mut rest) = (Vec::with_capacity(text.len()), text);
     while let Some((&byte, after)) = rest.split_first() {
-        let follows_id = || {
-            kept.last_chunk::<{ LeaseId::DIGITS }>()
-                .is_some_and(|id| is_lower_hex(id))
-        };
+        let follows_id =
+            || kept.last_chunk::<{ LeaseId::DIGITS }>().is_some_and(|id| is_lower_hex(id));
         let hidden = match byte == b'.' && follows_id() {
             true => after.iter().take_while(|it| it.is_ascii_hexdigit()).count(),
             false => 0,
@@ -117,10 +112,7 @@ mod tests {
     fn a_token_claims_its_lease_and_any_edit_breaks_the_claim() {
         let token = Token::new(ID, [7; 16]);
         let text = token.reveal().as_bytes();
-        let claim = Claim {
-            id: ID,
-            digest: token.digest(),
-        };
+        let claim = Claim { id: ID, digest: token.digest() };
         assert_eq!(Claim::parse(text), Some(claim));
         for place in 0..text.len() {
             assert_eq!(Claim::parse(&text[..place]), None);

@@ -35,20 +35,12 @@ impl Wheel {
         if self.links.len() <= entry as usize {
             self.links.resize(entry as usize + 1, Link::default());
         }
-        self.links[entry as usize] = Link {
-            slot,
-            previous: NONE,
-            next,
-        };
+        self.links[entry as usize] = Link { slot, previous: NONE, next };
     }
 
     /// `entry` must be filed.
     pub fn remove(&mut self, entry: u32) {
-        let Link {
-            slot,
-            previous,
-            next,
-        } = self.links[entry as usize];
+        let Link { slot, previous, next } = self.links[entry as usize];
         match (previous, next) {
             (NONE, NONE) => _ = self.slots.remove(&slot),
             (NONE, _) => _ = self.slots.insert(slot, next),

@@ -67,9 +67,6 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         let function = self.function.clone();
-        self.lender.send(Report::Returned {
-            function,
-            instance: self.instance,
-        });
+        self.lender.send(Report::Returned { function, instance: self.instance });
     }
 }

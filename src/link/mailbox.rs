@@ -90,10 +90,7 @@ impl Workers {
                 doorbell: Doorbell::default(),
                 connections: AtomicUsize::new(0),
             });
-            inboxes.push(Inbox {
-                orders: receiver,
-                bell,
-            });
+            inboxes.push(Inbox { orders: receiver, bell });
         }
         Ok((Self(mailboxes.into()), inboxes))
     }

@@ -113,14 +113,7 @@ pub fn report_channel() -> (Reporter, Reports) {
         incidents: incident_sender,
         dropped_incidents: dropped_incidents.clone(),
     };
-    (
-        reporter,
-        Reports {
-            reports,
-            incidents,
-            dropped_incidents,
-        },
-    )
+    (reporter, Reports { reports, incidents, dropped_incidents })
 }
 
 impl Reporter {

@@ -46,10 +46,7 @@ impl Spool {
 
     /// `None` counts as a dropped record.
     pub fn admit(&self, bytes: usize) -> Option<Share> {
-        let mut share = Share {
-            counts: self.counts.clone(),
-            bytes: 0,
-        };
+        let mut share = Share { counts: self.counts.clone(), bytes: 0 };
         if share.grow(bytes) {
             return Some(share);
         }
@@ -67,11 +64,7 @@ impl Share {
     /// Returns whether there was room.
     pub fn grow(&mut self, more: usize) -> bool {
         let add = |taken: usize| Some(taken + more).filter(|sum| *sum <= BUDGET_BYTES);
-        let grew = self
-            .counts
-            .bytes
-            .try_update(Ordering::Relaxed, Ordering::Relaxed, add)
-            .is_ok();
+        let grew = self.counts.bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok();
         self.bytes += if grew { more } else { 0 };
         grew
     }

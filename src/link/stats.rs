@@ -42,12 +42,7 @@ pub struct RouterStats {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SeriesKey {
     /// `fission_function_*`, timed to the reply's head.
-    Calls {
-        namespace: Arc<str>,
-        name: Arc<str>,
-        version: Box<str>,
-        path: Arc<str>,
-    },
+    Calls { namespace: Arc<str>, name: Arc<str>, version: Box<str>, path: Arc<str> },
     /// `http_requests_*`, timed to the reply's end.
     Http { path: Arc<str> },
 }
@@ -63,10 +58,7 @@ pub struct Series {
 impl Series {
     #[inline]
     pub fn latency_of(&mut self, method: &'static str, status: u16) -> &mut Histogram {
-        let known = self
-            .latency
-            .iter()
-            .position(|(key, _)| *key == (method, status));
+        let known = self.latency.iter().position(|(key, _)| *key == (method, status));
         let row = known.unwrap_or_else(|| {
             self.latency.reserve_exact(1);
             self.latency.push(((method, status), Histogram::default()));
@@ -114,10 +106,7 @@ impl<K: Copy + PartialEq> Tally<K> {
     }
 
     pub fn subtract_one(&mut self, key: K) {
-        self.0
-            .iter_mut()
-            .filter(|(known, _)| *known == key)
-            .for_each(|(_, count)| *count -= 1);
+        self.0.iter_mut().filter(|(known, _)| *known == key).for_each(|(_, count)| *count -= 1);
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -161,10 +150,7 @@ impl Histogram {
 
     pub fn observe(&mut self, span: Duration) {
         let micros = span.as_micros() as u64;
-        let bucket = Self::BOUNDS_MICROS
-            .iter()
-            .take_while(|&&bound| bound < micros)
-            .count();
+        let bucket = Self::BOUNDS_MICROS.iter().take_while(|&&bound| bound < micros).count();
         self.counts[bucket] += 1;
         self.sum_micros += micros;
     }

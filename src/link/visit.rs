@@ -108,11 +108,7 @@ pub fn visit_channel(
     dropped: Arc<AtomicU64>,
 ) -> (Observer, mpsc::Receiver<Visit>) {
     let (visits, receiver) = mpsc::channel(capacity);
-    let observer = Observer {
-        interest,
-        visits,
-        dropped,
-    };
+    let observer = Observer { interest, visits, dropped };
     (observer, receiver)
 }
 

@@ -37,7 +37,6 @@ impl EtcdAccess {
                 && !text.contains(['@', '?'])
         };
         let url = text.parse().ok().filter(is_plain);
-        url.map(drop)
-            .ok_or("write it as HOST:PORT, http://HOST:PORT or https://HOST:PORT")
+        url.map(drop).ok_or("write it as HOST:PORT, http://HOST:PORT or https://HOST:PORT")
     }
 }

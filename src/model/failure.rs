@@ -90,10 +90,7 @@ pub struct Cause {
 
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
-        Self {
-            failure,
-            cause: None,
-        }
+        Self { failure, cause: None }
     }
 }
 
@@ -168,11 +165,6 @@ impl Failure {
             Self::Draining | Self::HandingOver => (503, GATEWAY, "draining", None),
         };
         let status = StatusCode::from_u16(status).expect("three digits");
-        Verdict {
-            status,
-            component,
-            reason,
-            limit,
-        }
+        Verdict { status, component, reason, limit }
     }
 }

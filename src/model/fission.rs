@@ -59,10 +59,7 @@ pub enum TimeLimit {
     /// For each attempt, until the reply's last byte. It ends at an upgrade.
     Whole(Duration),
     /// For silence, and for everything together.
-    Stream {
-        idle: Duration,
-        max: Option<Duration>,
-    },
+    Stream { idle: Duration, max: Option<Duration> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,12 +128,7 @@ pub struct Ladder {
 impl Default for Ladder {
     fn default() -> Self {
         let first_step = Duration::from_millis(50);
-        Self {
-            first_step,
-            exponent: 2,
-            attempts: 10,
-            timeouts_per_address: 5,
-        }
+        Self { first_step, exponent: 2, attempts: 10, timeouts_per_address: 5 }
     }
 }
 
@@ -144,9 +136,7 @@ impl Ladder {
     /// The connect timeout of an attempt, counted from 0, and the pause after it.
     pub fn step(&self, attempt: u32) -> Duration {
         const LONGEST: Duration = Duration::from_secs(3600);
-        self.first_step
-            .saturating_mul(self.exponent.saturating_pow(attempt))
-            .min(LONGEST)
+        self.first_step.saturating_mul(self.exponent.saturating_pow(attempt)).min(LONGEST)
     }
 }
 

@@ -22,11 +22,7 @@ impl Recording {
 
 impl Default for Recording {
     fn default() -> Self {
-        Self {
-            max_body: 1 << 20,
-            redact: Vec::new(),
-            keep: Vec::new(),
-        }
+        Self { max_body: 1 << 20, redact: Vec::new(), keep: Vec::new() }
     }
 }
 
@@ -68,9 +64,6 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 pub fn parse_max_body(text: &str) -> Result<usize, String> {
     match parse_size(text)? {
         size if size <= Recording::LARGEST_BODY as u64 => Ok(size as usize),
-        _ => Err(format!(
-            "write {}MiB or less",
-            Recording::LARGEST_BODY >> 20
-        )),
+        _ => Err(format!("write {}MiB or less", Recording::LARGEST_BODY >> 20)),
     }
 }

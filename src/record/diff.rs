@@ -9,13 +9,8 @@ use similar::TextDiff;
 use super::{Extent, Message, Reply};
 
 /// Headers that differ on every reply.
-const VOLATILE: &[&str] = &[
-    "date",
-    "server-timing",
-    "traceparent",
-    "x-fission-request-id",
-    "x-request-id",
-];
+const VOLATILE: &[&str] =
+    &["date", "server-timing", "traceparent", "x-fission-request-id", "x-request-id"];
 /// After this long, the diff of a body is still right but no longer the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -60,10 +55,7 @@ impl Diff {
             status,
             headers,
             body,
-            partial: messages
-                .iter()
-                .flatten()
-                .any(|it| it.extent != Extent::Whole),
+            partial: messages.iter().flatten().any(|it| it.extent != Extent::Whole),
         }
     }
 }
@@ -79,11 +71,7 @@ fn headers(messages: [Option<&Message>; 2]) -> Vec<HeaderDiff> {
     by_name
         .into_iter()
         .filter(|(name, [old, new])| old != new && !VOLATILE.contains(&&**name))
-        .map(|(name, [recorded, replayed])| HeaderDiff {
-            name,
-            recorded,
-            replayed,
-        })
+        .map(|(name, [recorded, replayed])| HeaderDiff { name, recorded, replayed })
         .collect()
 }
 
@@ -97,21 +85,13 @@ fn body(messages: [Option<&Message>; 2]) -> Option<BodyDiff> {
         return None;
     }
     // JSON is mostly one line, so it is laid out first, unless the layout is all that differs.
-    let texts = laid_out(old)
-        .zip(laid_out(new))
-        .filter(|(old, new)| old != new);
+    let texts = laid_out(old).zip(laid_out(new)).filter(|(old, new)| old != new);
     let texts = texts.or_else(|| text(old).zip(text(new)));
     Some(BodyDiff {
         sizes: contents.each_ref().map(|it| it.len()),
-        first_difference: old
-            .iter()
-            .zip(new)
-            .take_while(|(old, new)| old == new)
-            .count(),
+        first_difference: old.iter().zip(new).take_while(|(old, new)| old == new).count(),
         lines: texts.map(|(old, new)| {
-            let diff = TextDiff::configure()
-                .timeout(PATIENCE)
-                .diff_lines(&old, &new);
+            let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
             diff.unified_diff()
                 .missing_newline_hint(old.ends_with('\n') != new.ends_with('\n'))
                 .to_string()
@@ -125,7 +105,5 @@ fn laid_out(json: &[u8]) -> Option<String> {
 }
 
 fn text(bytes: &[u8]) -> Option<String> {
-    String::from_utf8(bytes.to_vec())
-        .ok()
-        .filter(|text| !text.contains('\0'))
+    String::from_utf8(bytes.to_vec()).ok().filter(|text| !text.contains('\0'))
 }

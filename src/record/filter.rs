@@ -56,9 +56,7 @@ impl FromStr for Statuses {
             Some(status(low, "0")?..=status(high, "9")?).filter(|range| !range.is_empty())
         };
         let ranges = text.split(',').map(range).collect::<Option<_>>();
-        ranges
-            .map(Self)
-            .ok_or_else(|| "write statuses as `404`, `5xx` or `400-403,429`".into())
+        ranges.map(Self).ok_or_else(|| "write statuses as `404`, `5xx` or `400-403,429`".into())
     }
 }
 
@@ -67,11 +65,7 @@ pub fn parse_time(text: &str, now: Time) -> Result<Time, String> {
     if let Ok(span) = humantime::parse_duration(text) {
         return Ok(now.before(span));
     }
-    let spellings = [
-        text.to_owned(),
-        format!("{text}Z"),
-        format!("{text}T00:00Z"),
-    ];
+    let spellings = [text.to_owned(), format!("{text}Z"), format!("{text}T00:00Z")];
     let time = spellings.iter().find_map(|it| it.parse::<Timestamp>().ok());
     time.map(|time| SystemTime::from(time).into())
         .ok_or_else(|| "write a time as `15m` (ago), `2027-01-31` or `2027-01-31T09:30:00Z`".into())
@@ -82,16 +76,11 @@ impl Filter {
         let has_status =
             |statuses: &Statuses| statuses.0.iter().any(|it| it.contains(&record.status));
         // A prefix trigger has two routes, which both go by its name.
-        let trigger = record
-            .route
-            .strip_prefix("trigger:")
-            .map(|key| key.trim_end_matches("/*"));
+        let trigger = record.route.strip_prefix("trigger:").map(|key| key.trim_end_matches("/*"));
         let has_route = |wanted: &String| {
             *wanted == record.route || trigger.is_some_and(|it| is_named(it, wanted))
         };
-        self.function
-            .as_ref()
-            .is_none_or(|it| is_named(&record.function, it))
+        self.function.as_ref().is_none_or(|it| is_named(&record.function, it))
             && self.route.as_ref().is_none_or(has_route)
             && self.status.as_ref().is_none_or(has_status)
             && self.since.is_none_or(|since| record.time >= since)
@@ -102,9 +91,7 @@ impl Filter {
 /// Of Fission's `namespace/name:version`, the namespace and the version may be left out.
 fn is_named(full: &str, wanted: &str) -> bool {
     let short = full.split_once('/').map_or(full, |(_, name)| name);
-    [full, short]
-        .iter()
-        .any(|it| *it == wanted || it.split(':').next() == Some(wanted))
+    [full, short].iter().any(|it| *it == wanted || it.split(':').next() == Some(wanted))
 }
 
 impl Search {
@@ -112,12 +99,7 @@ impl Search {
 
     /// Reads the query of `/api/records`.
     pub fn parse(query: &str, now: Time) -> Result<Self, String> {
-        let mut search = Self {
-            filter: Filter::default(),
-            after: None,
-            limit: 100,
-            full: false,
-        };
+        let mut search = Self { filter: Filter::default(), after: None, limit: 100, full: false };
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             search
                 .set(&name, &value, now)
@@ -136,10 +118,7 @@ impl Search {
             "after" => self.after = Some(value.parse().map_err(|_| "give the last page's `next`")?),
             "full" => self.full = value.parse().map_err(|_| "write true or false")?,
             "limit" => {
-                let limit = value
-                    .parse()
-                    .ok()
-                    .filter(|it| (1..=Self::MAX_LIMIT).contains(it));
+                let limit = value.parse().ok().filter(|it| (1..=Self::MAX_LIMIT).contains(it));
                 self.limit =
                     limit.ok_or(format!("write a number from 1 to {}", Self::MAX_LIMIT))?;
             }

@@ -139,11 +139,7 @@ impl Reply {
             if tape.is_complete && message.body.0.len() < max_body {
                 message.extent = Extent::Whole;
             }
-            return Some(Self {
-                status: head.status,
-                reason: head.reason.to_owned(),
-                message,
-            });
+            return Some(Self { status: head.status, reason: head.reason.to_owned(), message });
         }
     }
 }

@@ -86,17 +86,9 @@ pub struct Origin {
 
 impl Record {
     pub fn url(&self) -> String {
-        let scheme = if self.contents.origin.tls {
-            "https"
-        } else {
-            "http"
-        };
+        let scheme = if self.contents.origin.tls { "https" } else { "http" };
         let host = Some(&*self.contents.host).filter(|host| !host.is_empty());
-        format!(
-            "{scheme}://{}{}",
-            host.unwrap_or("localhost"),
-            self.summary.target
-        )
+        format!("{scheme}://{}{}", host.unwrap_or("localhost"), self.summary.target)
     }
 }
 

@@ -28,10 +28,7 @@ pub struct Redactor<'a> {
 
 impl<'a> Redactor<'a> {
     pub fn new(recording: &'a Recording) -> Self {
-        Self {
-            recording,
-            known: Vec::new(),
-        }
+        Self { recording, known: Vec::new() }
     }
 
     pub fn exchange(mut self, target: &mut String, mut messages: Vec<&mut Message>) {
@@ -40,10 +37,7 @@ impl<'a> Redactor<'a> {
         for header in messages.iter_mut().flat_map(|it| &mut it.headers) {
             self.header_by_name(header);
         }
-        let contents: Vec<_> = messages
-            .iter_mut()
-            .map(|it| self.body_by_name(it))
-            .collect();
+        let contents: Vec<_> = messages.iter_mut().map(|it| self.body_by_name(it)).collect();
 
         self.url_by_value(&mut url);
         *target = String::from_utf8_lossy(&url).into_owned();
@@ -51,10 +45,7 @@ impl<'a> Redactor<'a> {
             for header in &mut message.headers {
                 self.url_by_value(&mut header.value.0);
             }
-            let is_form = message
-                .content_type()
-                .to_ascii_lowercase()
-                .contains("urlencoded");
+            let is_form = message.content_type().to_ascii_lowercase().contains("urlencoded");
             let body = decoded.as_mut().unwrap_or(&mut message.body.0);
             message.redacted |= match is_form {
                 true => self.url_by_value(body),
@@ -81,21 +72,16 @@ impl<'a> Redactor<'a> {
             return self.url_by_name(&mut header.value.0);
         }
         if header.is("cookie") || header.is("set-cookie") {
-            let cookies = value
-                .split(|&byte| byte == b';')
-                .take(if header.is("cookie") { usize::MAX } else { 1 });
+            let cookies = value.split(|&byte| byte == b';').take(if header.is("cookie") {
+                usize::MAX
+            } else {
+                1
+            });
             let values = cookies.filter_map(|cookie| cookie.splitn(2, |&byte| byte == b'=').nth(1));
-            values
-                .filter(|it| it.len() >= MIN_COOKIE_ECHO_BYTES)
-                .for_each(|it| self.remember(it));
+            values.filter(|it| it.len() >= MIN_COOKIE_ECHO_BYTES).for_each(|it| self.remember(it));
         } else {
             // What follows a scheme such as `Bearer`.
-            self.remember(
-                value
-                    .rsplit(|&byte| byte == b' ')
-                    .next()
-                    .unwrap_or_default(),
-            );
+            self.remember(value.rsplit(|&byte| byte == b' ').next().unwrap_or_default());
         }
         header.value.0 = REDACTED.into();
     }

@@ -13,13 +13,7 @@ use crate::forwarding::REPLAY;
 use crate::http1::put_field;
 
 /// The gateway writes these itself.
-const RESERVED: &[&str] = &[
-    "connection",
-    "content-length",
-    "transfer-encoding",
-    "expect",
-    REPLAY,
-];
+const RESERVED: &[&str] = &["connection", "content-length", "transfer-encoding", "expect", REPLAY];
 
 /// How a replay is to differ from its record. It has no `Debug`, because it holds secrets.
 #[derive(Default, Serialize, Deserialize)]
@@ -80,31 +74,14 @@ pub struct Outcome {
 
 impl Replay {
     pub fn new(record: Record, amendments: Amendments) -> Result<Self, ReplayError> {
-        let Amendments {
-            to,
-            headers,
-            set,
-            body,
-            force,
-            ..
-        } = amendments;
-        if let Some(to) = to
-            .as_ref()
-            .filter(|to| to.is_empty() || !to.bytes().all(|it| it.is_ascii_graphic()))
+        let Amendments { to, headers, set, body, force, .. } = amendments;
+        if let Some(to) =
+            to.as_ref().filter(|to| to.is_empty() || !to.bytes().all(|it| it.is_ascii_graphic()))
         {
             return Err(ReplayError::UnknownFunction(to.clone()));
         }
-        let (target, request) = (
-            record.summary.target.clone(),
-            record.contents.request.clone(),
-        );
-        let mut replay = Self {
-            record,
-            to,
-            target,
-            request,
-            omitted: Vec::new(),
-        };
+        let (target, request) = (record.summary.target.clone(), record.contents.request.clone());
+        let mut replay = Self { record, to, target, request, omitted: Vec::new() };
         match body {
             Some(body) => {
                 replay.request.length = Some(body.0.len() as u64);
@@ -137,11 +114,7 @@ impl Replay {
         headers.retain(|old| !old.is(REPLAY) && !given.iter().any(|new| new.is(&old.name)));
         let redacted = headers.extract_if(.., |header| is_redacted(&header.value));
         self.omitted = redacted.map(|header| header.name).collect();
-        headers.extend(
-            given
-                .into_iter()
-                .filter(|header| !header.value.0.is_empty()),
-        );
+        headers.extend(given.into_iter().filter(|header| !header.value.0.is_empty()));
 
         // The header does what the token in the path did.
         let under_lease = self.target.strip_prefix("/_fngate/l/");
@@ -155,27 +128,18 @@ impl Replay {
     fn fill(&mut self, values: &BTreeMap<String, String>) -> Result<(), ReplayError> {
         let mut unused: Vec<_> = values.keys().collect();
         let mut value_of = |slot: &Slot| {
-            let name = str::from_utf8(&slot.name)
-                .ok()
-                .filter(|_| slot.value == REDACTED.as_bytes())?;
+            let name =
+                str::from_utf8(&slot.name).ok().filter(|_| slot.value == REDACTED.as_bytes())?;
             unused.retain(|it| *it != name);
             values.get(name).cloned()
         };
         let mut target = self.target.clone().into_bytes();
-        slots::apply(
-            &mut target,
-            slots::in_url(self.target.as_bytes(), &mut value_of),
-        );
+        slots::apply(&mut target, slots::in_url(self.target.as_bytes(), &mut value_of));
         self.target = String::from_utf8_lossy(&target).into_owned();
-        let edits = slots::in_body(
-            &self.request.body.0,
-            &self.request.content_type(),
-            &mut value_of,
-        );
+        let edits =
+            slots::in_body(&self.request.body.0, &self.request.content_type(), &mut value_of);
         slots::apply(&mut self.request.body.0, edits);
-        unused.first().map_or(Ok(()), |name| {
-            Err(ReplayError::NothingToSet((*name).clone()))
-        })
+        unused.first().map_or(Ok(()), |name| Err(ReplayError::NothingToSet((*name).clone())))
     }
 
     pub fn record(&self) -> &Record {
@@ -198,10 +162,9 @@ impl Replay {
         let (body, length) = (&request.body.0, request.body.0.len());
         let (opening, closing) = match (request.chunked, request.length) {
             (true, _) if length == 0 => ("Transfer-Encoding: chunked\r\n\r\n".into(), "0\r\n\r\n"),
-            (true, _) => (
-                format!("Transfer-Encoding: chunked\r\n\r\n{length:x}\r\n"),
-                "\r\n0\r\n\r\n",
-            ),
+            (true, _) => {
+                (format!("Transfer-Encoding: chunked\r\n\r\n{length:x}\r\n"), "\r\n0\r\n\r\n")
+            }
             (false, Some(_)) => (format!("Content-Length: {length}\r\n\r\n"), ""),
             (false, None) => ("\r\n".into(), ""),
         };
@@ -213,16 +176,13 @@ impl Replay {
         let Record { summary, contents } = self.record;
         let reply = Reply::read(tape, &summary.method, contents.recording.max_body);
         let mut reply = reply.ok_or(ReplayError::NoReply)?;
-        if let Some(to) = self
-            .to
-            .filter(|_| reply.status == 404 && reply.message.header(REPLAY).is_some())
+        if let Some(to) =
+            self.to.filter(|_| reply.status == 404 && reply.message.header(REPLAY).is_some())
         {
             return Err(ReplayError::UnknownFunction(to));
         }
-        Redactor::new(&contents.recording).exchange(
-            &mut self.target,
-            vec![&mut self.request, &mut reply.message],
-        );
+        Redactor::new(&contents.recording)
+            .exchange(&mut self.target, vec![&mut self.request, &mut reply.message]);
         Ok(Outcome {
             replay_of: summary.id,
             omitted: self.omitted,

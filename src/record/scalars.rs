@@ -21,10 +21,7 @@ impl RecordId {
 
     pub fn parse(text: &[u8]) -> Option<Self> {
         let is_fit = |byte: &u8| byte.is_ascii_hexdigit() || *byte == b'-';
-        text.try_into()
-            .ok()
-            .filter(|_| text.iter().all(is_fit))
-            .map(Self)
+        text.try_into().ok().filter(|_| text.iter().all(is_fit)).map(Self)
     }
 
     pub fn as_str(&self) -> &str {
@@ -62,10 +59,7 @@ pub struct Time(pub u64);
 
 impl Time {
     pub fn before(self, span: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_sub(span.as_micros().try_into().unwrap_or(u64::MAX)),
-        )
+        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(u64::MAX)))
     }
 }
 
@@ -118,12 +112,8 @@ impl Serialize for Octets {
         if !serializer.is_human_readable() {
             return serializer.serialize_bytes(&self.0);
         }
-        let binary = |_| Readable::Binary {
-            base64: BASE64_STANDARD.encode(&self.0),
-        };
-        str::from_utf8(&self.0)
-            .map_or_else(binary, Readable::Text)
-            .serialize(serializer)
+        let binary = |_| Readable::Binary { base64: BASE64_STANDARD.encode(&self.0) };
+        str::from_utf8(&self.0).map_or_else(binary, Readable::Text).serialize(serializer)
     }
 }
 
@@ -134,10 +124,9 @@ impl<'de> Deserialize<'de> for Octets {
         }
         match Readable::<String>::deserialize(deserializer)? {
             Readable::Text(text) => Ok(Self(text.into_bytes())),
-            Readable::Binary { base64 } => BASE64_STANDARD
-                .decode(base64)
-                .map(Self)
-                .map_err(D::Error::custom),
+            Readable::Binary { base64 } => {
+                BASE64_STANDARD.decode(base64).map(Self).map_err(D::Error::custom)
+            }
         }
     }
 }

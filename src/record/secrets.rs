@@ -8,17 +8,8 @@ use super::slots::Syntax;
 use crate::model::Recording;
 
 // Names are compared by their letters and digits alone, so `api_key` is also `X-Api-Key`.
-const EXACT: &[&str] = &[
-    "auth",
-    "xauth",
-    "pass",
-    "pin",
-    "otp",
-    "sig",
-    "sid",
-    "csrf",
-    "fngatelease",
-];
+const EXACT: &[&str] =
+    &["auth", "xauth", "pass", "pin", "otp", "sig", "sid", "csrf", "fngatelease"];
 const ENDINGS: &[&str] = &[
     "authorization",
     "cookie",
@@ -76,8 +67,6 @@ pub fn is_secret(name: &[u8], syntax: Syntax, recording: &Recording) -> bool {
 }
 
 fn fold(name: &[u8]) -> impl Iterator<Item = char> {
-    let kept = name
-        .iter()
-        .filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
+    let kept = name.iter().filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
     kept.map(|byte| char::from(byte.to_ascii_lowercase()))
 }

@@ -57,10 +57,7 @@ pub fn in_url(url: &[u8], decide: Decide) -> Edits {
 pub fn in_body(body: &[u8], content_type: &str, decide: Decide) -> Edits {
     let media_type = content_type.to_ascii_lowercase();
     // `curl -d` calls JSON a form.
-    let opening = body
-        .strip_prefix(b"\xef\xbb\xbf")
-        .unwrap_or(body)
-        .trim_ascii_start();
+    let opening = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii_start();
     if media_type.starts_with("multipart/") {
         in_multipart(body, decide)
     } else if matches!(opening, [b'{' | b'[', ..])
@@ -109,10 +106,9 @@ fn in_json(text: &[u8], decide: Decide) -> Edits {
         at = skip_space(at + 1);
         let name = match serde_json::from_slice::<&str>(&text[key.clone()]) {
             Ok(name) => name.as_bytes().into(),
-            Err(_) => serde_json::from_slice::<String>(&text[key])
-                .unwrap_or_default()
-                .into_bytes()
-                .into(),
+            Err(_) => {
+                serde_json::from_slice::<String>(&text[key]).unwrap_or_default().into_bytes().into()
+            }
         };
         let value = match text.get(at) {
             None | Some(b't' | b'f' | b'n') => continue,
@@ -120,14 +116,9 @@ fn in_json(text: &[u8], decide: Decide) -> Edits {
             Some(b'{' | b'[') => &text[at..=at],
             Some(_) => &text[at..value_end(text, at)],
         };
-        let value = value
-            .strip_prefix(b"\"")
-            .map_or(value, |it| it.strip_suffix(b"\"").unwrap_or(it));
-        if let Some(new) = decide(&Slot {
-            name,
-            value,
-            syntax: Syntax::Json,
-        }) {
+        let value =
+            value.strip_prefix(b"\"").map_or(value, |it| it.strip_suffix(b"\"").unwrap_or(it));
+        if let Some(new) = decide(&Slot { name, value, syntax: Syntax::Json }) {
             let end = value_end(text, at);
             edits.push((at..end, serde_json::Value::from(new).to_string()));
             at = end;
@@ -139,9 +130,8 @@ fn in_json(text: &[u8], decide: Decide) -> Edits {
 /// Past the closing quote. A line break ends a string too, so that one bad line spoils no other.
 fn string_end(text: &[u8], opening: usize) -> usize {
     let mut at = opening + 1;
-    while let Some(found) = text
-        .get(at..)
-        .and_then(|rest| memchr::memchr3(b'"', b'\\', b'\n', rest))
+    while let Some(found) =
+        text.get(at..).and_then(|rest| memchr::memchr3(b'"', b'\\', b'\n', rest))
     {
         at += found + 1;
         if text[at - 1] != b'\\' {
@@ -210,10 +200,6 @@ fn in_multipart(text: &[u8], decide: Decide) -> Edits {
 
 fn part_name(head: &[u8]) -> &[u8] {
     let mut parameters = head.split(|byte| b";\r".contains(byte));
-    let name = parameters
-        .find_map(|it| it.trim_ascii().strip_prefix(b"name="))
-        .unwrap_or_default();
-    name.strip_prefix(b"\"")
-        .and_then(|it| it.strip_suffix(b"\""))
-        .unwrap_or(name)
+    let name = parameters.find_map(|it| it.trim_ascii().strip_prefix(b"name=")).unwrap_or_default();
+    name.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\"")).unwrap_or(name)
 }

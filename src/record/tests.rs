@@ -18,10 +18,7 @@ fn wire(text: &str) -> Vec<u8> {
 }
 
 fn tape(bytes: Vec<u8>) -> Tape {
-    Tape {
-        bytes,
-        is_complete: false,
-    }
+    Tape { bytes, is_complete: false }
 }
 
 fn record_under(recording: Recording, request: Vec<u8>, reply: Vec<u8>) -> Record {
@@ -31,11 +28,7 @@ fn record_under(recording: Recording, request: Vec<u8>, reply: Vec<u8>) -> Recor
         request_id: b"r".into(),
         route: "trigger:shop/cart/*".into(),
         function: "shop/cart:v2".into(),
-        origin: Origin {
-            client: Ipv4Addr::LOCALHOST.into(),
-            tls: true,
-            internal: false,
-        },
+        origin: Origin { client: Ipv4Addr::LOCALHOST.into(), tls: true, internal: false },
         replay_of: None,
         recording: recording.into(),
         request: tape(request),
@@ -53,10 +46,7 @@ fn record(request: &str, reply: &str) -> Record {
 }
 
 fn post(headers: &str, body: &[u8]) -> Vec<u8> {
-    let head = format!(
-        "POST / HTTP/1.1|Host: h|{headers}|Content-Length: {}||",
-        body.len()
-    );
+    let head = format!("POST / HTTP/1.1|Host: h|{headers}|Content-Length: {}||", body.len());
     [&wire(&head), body].concat()
 }
 
@@ -66,9 +56,7 @@ fn posted(headers: &str, body: &[u8]) -> Record {
 
 fn kept(content_type: &str, body: &str) -> String {
     let record = posted(&format!("Content-Type: {content_type}"), &wire(body));
-    String::from_utf8(record.contents.request.body.0)
-        .unwrap()
-        .replace("\r\n", "|")
+    String::from_utf8(record.contents.request.body.0).unwrap().replace("\r\n", "|")
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -78,19 +66,13 @@ fn gzip(text: &str) -> Vec<u8> {
 }
 
 fn reply(headers: &str, body: &str) -> Reply {
-    let text = format!(
-        "HTTP/1.1 200 OK|{headers}Content-Length: {}||{body}",
-        body.len()
-    );
+    let text = format!("HTTP/1.1 200 OK|{headers}Content-Length: {}||{body}", body.len());
     Reply::read(&tape(wire(&text)), "GET", 32).unwrap()
 }
 
 #[test]
 fn the_stored_form_is_that_of_its_version() {
-    let record = record(
-        "GET /a HTTP/1.1|Host: h|A: b||",
-        "HTTP/1.1 200 OK|Content-Length: 1||x",
-    );
+    let record = record("GET /a HTTP/1.1|Host: h|A: b||", "HTTP/1.1 200 OK|Content-Length: 1||x");
     let stored = postcard::to_stdvec(&(&record.summary, &record.contents)).unwrap();
     let expected = concat!(
         r"$00000000-0000-4001-8000-000000000002\x80\x80\xe2\xc4\xf2\xa2\x99\x03\x01r",
@@ -98,14 +80,8 @@ fn the_stored_form_is_that_of_its_version() {
         r"\x00\x7f\x00\x00\x01\x01\x00\x01h\x01\x01A\x01b\x00\x00\x00\x00\x00",
         r"\x01\xc8\x01\x02OK\x00\x01x\x00\x01\x01\x00\x00\x80\x80@\x00\x00",
     );
-    assert_eq!(
-        (FORMAT_VERSION, &*stored.escape_ascii().to_string()),
-        (1, expected)
-    );
-    assert_eq!(
-        postcard::from_bytes(&stored),
-        Ok((record.summary, record.contents))
-    );
+    assert_eq!((FORMAT_VERSION, &*stored.escape_ascii().to_string()), (1, expected));
+    assert_eq!(postcard::from_bytes(&stored), Ok((record.summary, record.contents)));
 }
 
 #[test]
@@ -156,11 +132,7 @@ fn bodies_lose_their_secrets_and_no_other_byte() {
             r#"{ "n":1.10, "u": {"Pass\u0077ord" : "@"}, "max_tokens": 9, "code": 1}"#,
             r#"a\"b"#,
         ),
-        (
-            "text/event-stream",
-            "data: \"\n\ndata: {\"token\":\"@\",\"secret\":null}\n\n",
-            "t",
-        ),
+        ("text/event-stream", "data: \"\n\ndata: {\"token\":\"@\",\"secret\":null}\n\n", "t"),
         ("multipart/form-data; boundary=b", &multipart, "a|b"),
         ("text/plain", "it is @.", JWT),
         (form, "payload=@&x=%7B%7D", "%7B%22password%22%3A%22a%22%7D"),
@@ -172,10 +144,7 @@ fn bodies_lose_their_secrets_and_no_other_byte() {
             r#"{"password":"a"}"#,
         ),
     ] {
-        assert_eq!(
-            kept(content_type, &body.replace('@', secret)),
-            body.replace('@', REDACTED)
-        );
+        assert_eq!(kept(content_type, &body.replace('@', secret)), body.replace('@', REDACTED));
     }
     assert_eq!(
         kept(
@@ -193,10 +162,7 @@ fn an_echoed_secret_goes_too() {
         "HTTP/1.1 401 No|X-Why: s3cr3t-value|Content-Length: 16||bad s3cr3t-value",
     );
     let message = record.contents.reply.unwrap().message;
-    assert_eq!(
-        (&*message.headers[0].text(), &*message.body.0),
-        (REDACTED, &b"bad [redacted]"[..])
-    );
+    assert_eq!((&*message.headers[0].text(), &*message.body.0), (REDACTED, &b"bad [redacted]"[..]));
 }
 
 #[test]
@@ -206,13 +172,9 @@ fn names_can_be_added_and_excused() {
         keep: vec!["cookie".into()],
         ..Recording::default()
     };
-    let request = record_under(
-        recording,
-        post("Cookie: a=b", br#"{"ssn":"1"}"#),
-        Vec::new(),
-    )
-    .contents
-    .request;
+    let request = record_under(recording, post("Cookie: a=b", br#"{"ssn":"1"}"#), Vec::new())
+        .contents
+        .request;
     assert_eq!(
         (&*request.headers[0].text(), &*request.body.0),
         ("a=b", &br#"{"ssn":"[redacted]"}"#[..])
@@ -222,20 +184,12 @@ fn names_can_be_added_and_excused() {
 #[test]
 fn an_encoding_hides_no_secret() {
     let request = |coding: &str, body: &[u8]| {
-        posted(&format!("Content-Encoding: {coding}"), body)
-            .contents
-            .request
+        posted(&format!("Content-Encoding: {coding}"), body).contents.request
     };
     let clean = request("gzip", &gzip("{}"));
-    assert_eq!(
-        (&clean.body.0, &*clean.content()),
-        (&gzip("{}"), &b"{}"[..])
-    );
+    assert_eq!((&clean.body.0, &*clean.content()), (&gzip("{}"), &b"{}"[..]));
     let secret = request("gzip", &gzip(r#"{"token":"t"}"#));
-    assert_eq!(
-        (&*secret.body.0, secret.headers.len()),
-        (&br#"{"token":"[redacted]"}"#[..], 0)
-    );
+    assert_eq!((&*secret.body.0, secret.headers.len()), (&br#"{"token":"[redacted]"}"#[..], 0));
     let bomb = request("gzip", &gzip(&" ".repeat(2 << 20)));
     assert_eq!((bomb.extent, bomb.body.0.len()), (Extent::Cut, 1 << 20));
     for opaque in [request("br", b"x"), request("gzip", b"x")] {
@@ -245,19 +199,13 @@ fn an_encoding_hides_no_secret() {
 
 #[test]
 fn a_replay_waits_for_what_was_redacted() {
-    let record = record_under(
-        Recording::default(),
-        post("Cookie: c|A: 1", br#"{"token":"t"}"#),
-        Vec::new(),
-    );
+    let record =
+        record_under(Recording::default(), post("Cookie: c|A: 1", br#"{"token":"t"}"#), Vec::new());
     let replay = |json: &str| {
         Replay::new(record.clone(), serde_json::from_str(json).unwrap()).map(|it| it.to_bytes())
     };
     assert_eq!(replay("{}"), Err(ReplayError::Redacted("body")));
-    assert_eq!(
-        replay(r#"{"set":{"a":""}}"#),
-        Err(ReplayError::NothingToSet("a".into()))
-    );
+    assert_eq!(replay(r#"{"set":{"a":""}}"#), Err(ReplayError::NothingToSet("a".into())));
     assert_eq!(
         replay(r#"{"headers":[{"name":"B","value":"1\r\nC: 2"}]}"#),
         Err(ReplayError::BadHeader("B".into()))
@@ -266,10 +214,7 @@ fn a_replay_waits_for_what_was_redacted() {
         r#"POST / HTTP/1.1|Host: h|A: 1|Fngate-Replay: {} g|Connection: close, upgrade|Content-Length: 15||{{"token":"a\""}}"#,
         record.summary.id
     );
-    assert_eq!(
-        replay(r#"{"to":"g","set":{"token":"a\""}}"#),
-        Ok(wire(&sent))
-    );
+    assert_eq!(replay(r#"{"to":"g","set":{"token":"a\""}}"#), Ok(wire(&sent)));
 }
 
 #[test]
@@ -277,23 +222,12 @@ fn a_diff_shows_what_matters() {
     let old = reply("Date: 1|A: 1|", r#"{"a":1,"b":2}"#);
     assert!(Diff::between(Some(&old), &reply("date: 2|a: 1|", r#"{"a":1,"b":2}"#)).same);
     let diff = Diff::between(Some(&old), &reply("", r#"{"a":1,"b":3}"#));
-    assert_eq!(
-        (diff.same, &*diff.headers[0].name, diff.headers.len()),
-        (false, "a", 1)
-    );
-    assert!(
-        diff.body
-            .unwrap()
-            .lines
-            .unwrap()
-            .contains("\n-  \"b\": 2\n+  \"b\": 3\n")
-    );
+    assert_eq!((diff.same, &*diff.headers[0].name, diff.headers.len()), (false, "a", 1));
+    assert!(diff.body.unwrap().lines.unwrap().contains("\n-  \"b\": 2\n+  \"b\": 3\n"));
     let long = |end| reply("", &format!("{}{end}", "x".repeat(32)));
     let cut = Diff::between(Some(&long("a")), &long("b"));
     assert!(cut.same && cut.partial);
-    let binary = Diff::between(Some(&reply("", "a\0b")), &reply("", "a\0c"))
-        .body
-        .unwrap();
+    let binary = Diff::between(Some(&reply("", "a\0b")), &reply("", "a\0c")).body.unwrap();
     assert_eq!((binary.first_difference, binary.lines), (2, None));
 }
 
@@ -320,14 +254,7 @@ fn filters_all_have_to_hold() {
     ] {
         assert!(!search(query).unwrap().filter.admits(&summary), "{query}");
     }
-    for query in [
-        "status=5",
-        "status=500-400",
-        "since=today",
-        "limit=0",
-        "after=x",
-        "fn=a",
-    ] {
+    for query in ["status=5", "status=500-400", "since=today", "limit=0", "after=x", "fn=a"] {
         assert!(search(query).is_err(), "{query}");
     }
 }

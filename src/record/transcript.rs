@@ -48,12 +48,8 @@ impl Transcript {
         let (bytes, max_body) = (&self.request.bytes, self.recording.max_body);
         let mut space = FieldSpace::default();
         let head = RequestHead::parse(bytes, usize::MAX, &mut space).ok()??;
-        let mut request = Message::read(
-            (head.fields, head.upgrade),
-            head.framing,
-            &bytes[head.len..],
-            max_body,
-        );
+        let mut request =
+            Message::read((head.fields, head.upgrade), head.framing, &bytes[head.len..], max_body);
         let mut reply = Reply::read(&self.reply, head.method, max_body);
 
         let mut target = [head.path, head.query].concat();

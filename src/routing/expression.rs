@@ -197,11 +197,7 @@ fn translate_class<'a>(text: &'a str, out: &mut String) -> &'a str {
         }
         let is_set = matches!(
             rest.as_bytes(),
-            [
-                b'\\',
-                b'd' | b'D' | b's' | b'S' | b'w' | b'W' | b'p' | b'P',
-                ..
-            ]
+            [b'\\', b'd' | b'D' | b's' | b'S' | b'w' | b'W' | b'p' | b'P', ..]
         );
         rest = translate_member(rest, out);
         if !is_set

@@ -146,10 +146,8 @@ fn push_hole(lowered: &mut Lowered, run: &[Token], reach: Reach) -> Result<(), P
         return lowered.push_variable(Some(name), expression.as_deref(), reach);
     }
 
-    let parameter = |name: &str, group| Parameter {
-        name: name.into(),
-        extent: Extent::Group(group),
-    };
+    let parameter =
+        |name: &str, group| Parameter { name: name.into(), extent: Extent::Group(group) };
     let mut source = String::from("^");
     let mut parameters = Vec::new();
     let mut group = 1;

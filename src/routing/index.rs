@@ -85,10 +85,7 @@ impl Index {
                 None => next = std::mem::replace(&mut node.first[list as usize], slot),
             }
         }
-        let link = Link {
-            previous: NO_SLOT,
-            next,
-        };
+        let link = Link { previous: NO_SLOT, next };
         if self.links.len() <= slot as usize {
             self.links.resize(slot as usize + 1, link);
         }
@@ -127,11 +124,7 @@ impl Index {
     #[inline]
     pub fn search(&self, host: &[u8], path: &[u8], offer: &mut impl FnMut(Slot)) {
         if let Some(segments) = path.strip_prefix(b"/") {
-            let mut search = Search {
-                index: self,
-                segments,
-                offer,
-            };
+            let mut search = Search { index: self, segments, offer };
             search.enter(0, Step::Host(host), Cursor::Forward(segments));
         }
     }
@@ -335,9 +328,7 @@ mod tests {
             let mut index = Index::default();
             (0..300).for_each(|slot| index.insert(&pattern(slot), slot));
             let mut offered = Vec::new();
-            index.search(b"", numbered(path, 123).as_bytes(), &mut |slot| {
-                offered.push(slot)
-            });
+            index.search(b"", numbered(path, 123).as_bytes(), &mut |slot| offered.push(slot));
             assert_eq!(offered, [123], "{template}");
 
             (0..300).for_each(|slot| index.remove(&pattern(slot), slot));

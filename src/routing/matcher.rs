@@ -51,10 +51,7 @@ impl Tests {
     fn share(&mut self, Expression(regex): &Expression) -> Rc<Test> {
         let entry = self.by_source.entry(regex.as_str().into());
         Rc::clone(entry.or_insert_with(|| {
-            Rc::new(Test {
-                regex: regex.clone(),
-                groups: RefCell::new(regex.capture_locations()),
-            })
+            Rc::new(Test { regex: regex.clone(), groups: RefCell::new(regex.capture_locations()) })
         }))
     }
 
@@ -78,9 +75,7 @@ impl Tests {
             let grouped = test.filter(|_| extents.any(|e| matches!(e, Extent::Group(_))));
             if let Some(Test { regex, groups }) = grouped {
                 self.as_utf8(text, |text| {
-                    regex
-                        .captures_read(&mut groups.borrow_mut(), text)
-                        .is_some()
+                    regex.captures_read(&mut groups.borrow_mut(), text).is_some()
                 });
             }
             for parameter in &hole.parameters {
@@ -156,11 +151,7 @@ impl Matcher {
 /// `memcmp` slower than the whole lookup.
 #[inline]
 fn after<'p>(text: &[u8], path: &'p [u8]) -> Option<&'p [u8]> {
-    if text.is_empty() {
-        Some(path)
-    } else {
-        path.strip_prefix(text)
-    }
+    if text.is_empty() { Some(path) } else { path.strip_prefix(text) }
 }
 
 /// How much of `path` a hole takes, so as to leave room for the `text` that follows it.

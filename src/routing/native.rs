@@ -67,13 +67,8 @@ pub fn parse_native(route: &str) -> Result<Pattern, PatternError> {
 /// In words, the first thing in which the ranks of two routes for one request differ.
 pub fn why_native_outranks(winner: &Pattern, loser: &Pattern) -> String {
     // In the order of `Specificity`.
-    const KINDS: [&str; 5] = [
-        "literal text",
-        "a constrained variable",
-        "a variable",
-        "the path's end",
-        "`/*`",
-    ];
+    const KINDS: [&str; 5] =
+        ["literal text", "a constrained variable", "a variable", "the path's end", "`/*`"];
     let mut pairs = winner.rank.iter().zip(&loser.rank).enumerate();
     match pairs.find(|(_, (won, lost))| won != lost) {
         Some((0, _)) => "the winner names the host".to_owned(),
@@ -107,13 +102,14 @@ fn parse_methods(list: &str) -> Result<Methods, PatternError> {
 
 fn check_expression(token: &Token) -> Result<(), PatternError> {
     match token {
-        Token::Variable(Variable {
-            name,
-            expression: Some(expression),
-        }) if expression.source.is_empty() => Err(PatternError::new(
-            format!("the variable `{{{name}:}}` has an empty expression"),
-            format!("write `{{{name}}}` to take any segment"),
-        )),
+        Token::Variable(Variable { name, expression: Some(expression) })
+            if expression.source.is_empty() =>
+        {
+            Err(PatternError::new(
+                format!("the variable `{{{name}:}}` has an empty expression"),
+                format!("write `{{{name}}}` to take any segment"),
+            ))
+        }
         _ => Ok(()),
     }
 }
@@ -133,10 +129,7 @@ fn check_host(host: &str, path: &str) -> Result<(), PatternError> {
         );
     }
     if host.split(',').all(|name| Methods::named(name).is_some()) && host == host.to_uppercase() {
-        return refuse(
-            format!("no space follows `{host}`"),
-            &format!("write `{host} {path}`"),
-        );
+        return refuse(format!("no space follows `{host}`"), &format!("write `{host} {path}`"));
     }
     let in_brackets = host.strip_prefix('[').and_then(|h| h.strip_suffix(']'));
     let in_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '_');

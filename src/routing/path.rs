@@ -20,11 +20,7 @@ pub fn normalize<'a>(raw: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<&'a [u8]
         let opens_oddly = (first == b'/') & ((second == b'/') | (second == b'.'));
         suspect | opens_oddly | (second == b'%') | (second == b'\\')
     });
-    if suspect {
-        respell(raw, scratch)
-    } else {
-        Ok(raw)
-    }
+    if suspect { respell(raw, scratch) } else { Ok(raw) }
 }
 
 fn respell<'a>(raw: &[u8], path: &'a mut Vec<u8>) -> Result<&'a [u8], BadPath> {

@@ -99,11 +99,7 @@ impl<T> RouteTable<T> {
         let replaced = self.remove(&key);
         let slot = Slot::try_from(self.entries.vacant_key()).expect("memory runs out first");
         self.slots.insert(key.clone(), slot);
-        self.entries.insert(Entry {
-            key,
-            matcher,
-            value,
-        });
+        self.entries.insert(Entry { key, matcher, value });
         self.index.insert(pattern, slot);
         self.with_host += usize::from(!pattern.host.is_empty());
         replaced

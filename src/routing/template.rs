@@ -18,10 +18,7 @@ pub struct PatternError {
 
 impl PatternError {
     pub(super) fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            problem: problem.into(),
-            fix: fix.into(),
-        }
+        Self { problem: problem.into(), fix: fix.into() }
     }
 }
 
@@ -119,10 +116,7 @@ impl Lowered {
         let test = expression.map(|e| expression::compile(&format!("^(?:{})$", e.core)));
         let parameter = name.map(|name| Parameter {
             name: name.into(),
-            extent: Extent::Around {
-                before: prefix.len(),
-                after: suffix.len(),
-            },
+            extent: Extent::Around { before: prefix.len(), after: suffix.len() },
         });
         self.text.extend(prefix);
         self.holes.push(Hole {

@@ -102,9 +102,5 @@ impl Group {
 
 /// Returns whether the set changed.
 fn set_membership(set: &mut BTreeSet<FunctionName>, function: &FunctionName, member: bool) -> bool {
-    if member {
-        set.insert(function.clone())
-    } else {
-        set.remove(function)
-    }
+    if member { set.insert(function.clone()) } else { set.remove(function) }
 }

@@ -73,11 +73,7 @@ impl Scaler {
     }
 
     pub fn instances(&self, function: &str) -> impl Iterator<Item = (InstanceId, Phase)> {
-        let instances = self
-            .pools
-            .get(function)
-            .into_iter()
-            .flat_map(Pool::instances);
+        let instances = self.pools.get(function).into_iter().flat_map(Pool::instances);
         instances.map(|instance| (instance.id, instance.phase))
     }
 

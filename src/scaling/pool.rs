@@ -97,12 +97,7 @@ impl Pool {
             }
             Event::Restart => {}
             Event::Demand(waiting) => self.waiting = waiting,
-            Event::Found {
-                instance,
-                wanted,
-                borrowed,
-                group,
-            } => {
+            Event::Found { instance, wanted, borrowed, group } => {
                 let mut found = Instance::starting(instance, group);
                 found.loans = borrowed.into();
                 if !wanted {
@@ -118,11 +113,7 @@ impl Pool {
                     instance.loans = instance.loans.saturating_sub(1);
                 }
             }
-            Event::Surveyed {
-                instance,
-                last_used,
-                busy,
-            } => {
+            Event::Surveyed { instance, last_used, busy } => {
                 if let Some(instance) = find(&mut self.instances, instance) {
                     instance.surveyed(last_used, busy, now);
                 }
@@ -301,9 +292,7 @@ impl Pool {
             .replacement
             .unwrap_or_else(|| self.count(Instance::is_serving) + needed_by_waiters as usize);
         let wanted = wanted.max(spec.process.min as usize);
-        wanted
-            .min(spec.process.max as usize)
-            .saturating_sub(self.counted())
+        wanted.min(spec.process.max as usize).saturating_sub(self.counted())
     }
 
     /// Whether its requests wait for a start, which does not count against `timeout`.
@@ -368,10 +357,7 @@ impl Pool {
     }
 
     fn recall_where(&mut self, why: Recall, test: impl Fn(&Instance) -> bool) {
-        let chosen = self
-            .instances
-            .iter_mut()
-            .filter(|it| it.is_serving() && test(it));
+        let chosen = self.instances.iter_mut().filter(|it| it.is_serving() && test(it));
         self.actions.extend(chosen.map(|it| it.recall(why)));
     }
 

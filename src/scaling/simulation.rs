@@ -69,20 +69,14 @@ impl World {
             news: Vec::new(),
             served: 0,
         };
-        FUNCTIONS
-            .iter()
-            .for_each(|&name| world.redefine(&name.into()));
+        FUNCTIONS.iter().for_each(|&name| world.redefine(&name.into()));
         world
     }
 
     fn redefine(&mut self, function: &FunctionName) {
         let rng = &mut self.rng;
         let (concurrency, has_port) = (rng.u32(0..3), rng.u8(..5) == 0);
-        let max = if concurrency == 0 || has_port {
-            1
-        } else {
-            rng.u32(1..4)
-        };
+        let max = if concurrency == 0 || has_port { 1 } else { rng.u32(1..4) };
         let spec = spec(concurrency, max, |process| {
             process.min = u32::from(rng.u8(..4) == 0);
             process.group =
@@ -113,10 +107,8 @@ impl World {
                 self.tell(&function, Event::Restart);
             }
             4..6 => {
-                let victim = self
-                    .servers
-                    .iter()
-                    .find(|(_, it)| it.function == function && it.is_ready);
+                let victim =
+                    self.servers.iter().find(|(_, it)| it.function == function && it.is_ready);
                 if let Some((&id, _)) = victim {
                     self.tell(&function, Event::Broke(id));
                 }
@@ -140,17 +132,11 @@ impl World {
             }
         }
         let now = self.now;
-        for (_, function, event) in self
-            .news
-            .extract_if(.., |it| it.0 <= now)
-            .collect::<Vec<_>>()
-        {
+        for (_, function, event) in self.news.extract_if(.., |it| it.0 <= now).collect::<Vec<_>>() {
             match event {
-                Event::Ready(id) => self
-                    .servers
-                    .get_mut(&id)
-                    .into_iter()
-                    .for_each(|it| it.is_ready = true),
+                Event::Ready(id) => {
+                    self.servers.get_mut(&id).into_iter().for_each(|it| it.is_ready = true)
+                }
                 Event::Gone(id) => _ = self.servers.remove(&id),
                 _ => {}
             }
@@ -163,25 +149,15 @@ impl World {
         let now = self.now;
         for (&id, server) in &mut self.servers {
             let queue = self.queues.get_mut(&server.function).unwrap();
-            if server
-                .requests_end_at
-                .extract_if(.., |end| *end <= now)
-                .count()
-                > 0
-            {
+            if server.requests_end_at.extract_if(.., |end| *end <= now).count() > 0 {
                 server.last_used = now;
             }
             if server.requests_end_at.is_empty() {
                 let returned = (server.function.clone(), Event::Returned(id), 0);
-                self.reports.extend(vec![
-                    returned;
-                    std::mem::take(&mut server.held_loans) as usize
-                ]);
+                self.reports
+                    .extend(vec![returned; std::mem::take(&mut server.held_loans) as usize]);
             }
-            let slots = server
-                .spec
-                .concurrency
-                .map_or(usize::MAX, |it| it.get() as usize);
+            let slots = server.spec.concurrency.map_or(usize::MAX, |it| it.get() as usize);
             while server.is_lent
                 && server.requests_end_at.len() < slots
                 && queue.arrivals.pop_front().is_some()
@@ -192,27 +168,15 @@ impl World {
         }
         for (function, queue) in &mut self.queues {
             let waiting = queue.arrivals.len();
-            let lent = self
-                .servers
-                .values()
-                .filter(|it| it.is_lent && it.function == *function);
-            let can_grow = queue
-                .spec
-                .as_ref()
-                .is_some_and(|it| lent.count() < it.process.max as usize);
-            let mut report = |event| {
-                self.reports
-                    .push_back((function.clone(), event, queue.loans))
-            };
+            let lent = self.servers.values().filter(|it| it.is_lent && it.function == *function);
+            let can_grow =
+                queue.spec.as_ref().is_some_and(|it| lent.count() < it.process.max as usize);
+            let mut report = |event| self.reports.push_back((function.clone(), event, queue.loans));
             if can_grow && queue.reported.replace(waiting) != Some(waiting) {
                 report(Event::Demand(waiting as u32));
             }
             let oldest = queue.arrivals.front();
-            if queue
-                .backlog_before
-                .take_if(|at| oldest.is_none_or(|it| it > at))
-                .is_some()
-            {
+            if queue.backlog_before.take_if(|at| oldest.is_none_or(|it| it > at)).is_some() {
                 report(Event::BacklogServed);
             }
         }
@@ -227,15 +191,9 @@ impl World {
         for (function, action) in self.scaler.poll(self.now, &mut self.ids) {
             self.carry_out(function, action);
         }
-        assert!(
-            self.scaler.next_deadline().is_none_or(|at| at > self.now),
-            "the shell would spin"
-        );
+        assert!(self.scaler.next_deadline().is_none_or(|at| at > self.now), "the shell would spin");
         for (function, queue) in &self.queues {
-            let lent = self
-                .servers
-                .values()
-                .filter(|it| it.is_lent && it.function == *function);
+            let lent = self.servers.values().filter(|it| it.is_lent && it.function == *function);
             assert!(lent.count() <= queue.spec.as_ref().map_or(0, |it| it.process.max as usize));
         }
     }
@@ -254,10 +212,7 @@ impl World {
                         "two members of a group run"
                     );
                     let same_port = spec.process.launch.socket != Transport::FreePort;
-                    assert!(
-                        !same_port || other.function != function,
-                        "two instances on one port"
-                    );
+                    assert!(!same_port || other.function != function, "two instances on one port");
                 }
                 let outcome = match self.has_faults && self.rng.u8(..5) == 0 {
                     true => Event::StartFailed(id, Failure::StartFailed),
@@ -284,10 +239,7 @@ impl World {
             }
             Action::Stop(id) => {
                 let server = self.servers.get_mut(&id).unwrap();
-                assert!(
-                    !server.is_lent && server.requests_end_at.is_empty(),
-                    "a request is cut"
-                );
+                assert!(!server.is_lent && server.requests_end_at.is_empty(), "a request is cut");
                 assert!(!std::mem::replace(&mut server.is_stopping, true));
                 self.news.push((later, function, Event::Gone(id)));
             }
@@ -296,11 +248,7 @@ impl World {
                 let (last_used, busy) = (server.last_used, !server.requests_end_at.is_empty());
                 self.reports.push_back((
                     function,
-                    Event::Surveyed {
-                        instance,
-                        last_used,
-                        busy,
-                    },
+                    Event::Surveyed { instance, last_used, busy },
                     0,
                 ));
             }
@@ -309,10 +257,7 @@ impl World {
             Action::StartEnded => assert!(std::mem::take(&mut queue.start_announced)),
             Action::FailWaiters(_) => {
                 let lent = |it: &Server| it.is_lent && it.function == function;
-                assert!(
-                    !self.servers.values().any(lent),
-                    "they could have been served"
-                );
+                assert!(!self.servers.values().any(lent), "they could have been served");
                 queue.arrivals.clear();
                 queue.reported = None;
             }
@@ -347,18 +292,11 @@ impl World {
         assert_eq!(self.scaler.next_deadline(), None);
         for (function, queue) in &self.queues {
             assert!(queue.arrivals.is_empty() && !queue.start_announced && !queue.restart_is_owed);
-            let running = self
-                .servers
-                .values()
-                .filter(|it| it.function == *function)
-                .count();
+            let running = self.servers.values().filter(|it| it.function == *function).count();
             let process = queue.spec.as_ref().map(|it| &it.process);
             let min = process.map_or(0, |it| it.min as usize);
             let is_free = process.is_none_or(|it| it.group.is_none());
-            assert!(
-                running == min || (running < min && !is_free),
-                "{function} has {running}"
-            );
+            assert!(running == min || (running < min && !is_free), "{function} has {running}");
         }
     }
 }

@@ -33,10 +33,7 @@ pub fn spec(concurrency: u32, max: u32, edit: impl FnOnce(&mut Process)) -> Arc<
     };
     edit(&mut process);
     let concurrency = NonZeroU32::new(concurrency);
-    Arc::new(Spec {
-        process,
-        concurrency,
-    })
+    Arc::new(Spec { process, concurrency })
 }
 
 fn plain(concurrency: u32, max: u32) -> Arc<Spec> {
@@ -88,11 +85,7 @@ impl Bench {
     }
 
     fn surveyed(&mut self, last_used: Tick, busy: bool) -> Vec<Action> {
-        self.tell(Event::Surveyed {
-            instance: FIRST,
-            last_used,
-            busy,
-        })
+        self.tell(Event::Surveyed { instance: FIRST, last_used, busy })
     }
 }
 
@@ -105,9 +98,7 @@ fn a_burst_starts_only_what_it_needs() {
     let mut bench = Bench::default();
     bench.tell(Event::Defined(plain(50, 10)));
     assert_eq!(bench.scaler.next_deadline(), None);
-    let started: usize = (1..=100)
-        .map(|n| starts(&bench.tell(Event::Demand(n))))
-        .sum();
+    let started: usize = (1..=100).map(|n| starts(&bench.tell(Event::Demand(n)))).sum();
     assert_eq!(started, 2);
     assert_eq!(starts(&bench.tell(Event::Demand(10_000))), 8);
 }
@@ -144,10 +135,7 @@ fn idleness_counts_from_the_last_exchange_and_the_stop_waits_for_the_loan() {
     assert_eq!(bench.wait(IDLE), [Survey(FIRST)]);
     assert_eq!(bench.surveyed(last_used, false), []);
     assert_eq!(bench.wait(IDLE / 2), [Survey(FIRST)]);
-    assert_eq!(
-        bench.surveyed(last_used, false),
-        [Action::Recall(FIRST, super::Recall::Idle)]
-    );
+    assert_eq!(bench.surveyed(last_used, false), [Action::Recall(FIRST, super::Recall::Idle)]);
     assert_eq!(bench.tell(Event::Demand(1)), [Lend(FIRST)]);
     assert_eq!(bench.tell(Event::Returned(FIRST)), []);
     bench.tell(Event::Removed);
@@ -164,20 +152,10 @@ fn min_is_kept_without_timers_and_restored_after_a_crash() {
 #[test]
 fn only_an_edit_of_the_launch_replaces_and_that_is_one_swap() {
     let mut bench = Bench::serving(plain(0, 1));
-    assert_eq!(
-        bench.tell(Event::Defined(spec(0, 1, |it| it.idle *= 2))),
-        []
-    );
+    assert_eq!(bench.tell(Event::Defined(spec(0, 1, |it| it.idle *= 2))), []);
     let next = spec(0, 1, new_release);
-    assert_eq!(
-        bench.tell(Event::Defined(next.clone())),
-        [Start(SECOND, next)]
-    );
-    let swap = [
-        Lend(SECOND),
-        Action::Recall(FIRST, super::Recall::Outdated),
-        Replaced(Ok(())),
-    ];
+    assert_eq!(bench.tell(Event::Defined(next.clone())), [Start(SECOND, next)]);
+    let swap = [Lend(SECOND), Action::Recall(FIRST, super::Recall::Outdated), Replaced(Ok(()))];
     assert_eq!(bench.tell(Event::Ready(SECOND)), swap);
 }
 
@@ -196,10 +174,7 @@ fn a_replacement_that_fails_in_part_keeps_every_old_instance() {
 #[test]
 fn on_a_fixed_port_the_old_instance_goes_first() {
     let mut bench = Bench::serving(spec(0, 1, |it| it.launch.socket = Transport::FixedPort(80)));
-    assert_eq!(
-        bench.tell(Event::Restart),
-        [Action::Recall(FIRST, super::Recall::Outdated)]
-    );
+    assert_eq!(bench.tell(Event::Restart), [Action::Recall(FIRST, super::Recall::Outdated)]);
     assert_eq!(bench.tell(Event::Returned(FIRST)), [Stop(FIRST)]);
     assert_eq!(starts(&bench.tell(Event::Gone(FIRST))), 1);
 }
@@ -213,10 +188,7 @@ fn members_of_a_group_run_in_the_order_in_which_they_asked() {
     }
     assert_eq!(bench.tell_about("z", Event::Demand(1)), [AwaitBacklog]);
     assert_eq!(bench.tell_about("a", Event::Demand(1)), []);
-    assert_eq!(
-        bench.tell(Event::BacklogServed),
-        [Action::Recall(FIRST, super::Recall::TurnOver)]
-    );
+    assert_eq!(bench.tell(Event::BacklogServed), [Action::Recall(FIRST, super::Recall::TurnOver)]);
     assert_eq!(bench.tell(Event::Demand(1)), []);
 
     let mut running = "f";
@@ -251,29 +223,17 @@ fn what_a_crash_left_counts_towards_min_and_holds_its_group() {
         |function: &str, event| bench.scaler.handle(&function.into(), event, Tick::ZERO);
     before_the_first_poll(
         "f",
-        Event::Defined(spec(0, 1, |it| {
-            (it.min, it.group) = (1, Some("gpu".into()))
-        })),
+        Event::Defined(spec(0, 1, |it| (it.min, it.group) = (1, Some("gpu".into())))),
     );
     before_the_first_poll("kept", Event::Defined(spec(0, 1, |it| it.min = 1)));
     let (stray, adopted) = (InstanceId(70), InstanceId(71));
     before_the_first_poll(
         "gone",
-        Event::Found {
-            borrowed: false,
-            instance: stray,
-            wanted: false,
-            group: Some("gpu".into()),
-        },
+        Event::Found { borrowed: false, instance: stray, wanted: false, group: Some("gpu".into()) },
     );
     before_the_first_poll(
         "kept",
-        Event::Found {
-            borrowed: false,
-            instance: adopted,
-            wanted: true,
-            group: None,
-        },
+        Event::Found { borrowed: false, instance: adopted, wanted: true, group: None },
     );
     assert_eq!(bench.wait(Duration::ZERO), [StartBegan, Stop(stray)]);
     assert_eq!(starts(&bench.tell_about("gone", Event::Gone(stray))), 1);

@@ -26,10 +26,7 @@ static ORIGINAL_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
 /// programs that use `select` break on high descriptors.
 pub fn raise_file_limit() -> io::Result<()> {
     let original = ORIGINAL_FILE_LIMIT.get_or_init(|| getrlimit(Resource::Nofile));
-    let raised = Rlimit {
-        current: original.maximum,
-        maximum: original.maximum,
-    };
+    let raised = Rlimit { current: original.maximum, maximum: original.maximum };
     Ok(setrlimit(Resource::Nofile, raised)?)
 }
 
@@ -81,13 +78,7 @@ fn clone_and_execute(program: &Program) -> io::Result<(Pid, OwnedFd)> {
     // the child alone uses `handoff` and `stack`, and both outlive that use.
     let pid = unsafe {
         let argument = (&raw mut handoff).cast();
-        libc::clone(
-            child_main,
-            stack_top.cast(),
-            flags,
-            argument,
-            &raw mut pidfd,
-        )
+        libc::clone(child_main, stack_top.cast(), flags, argument, &raw mut pidfd)
     };
     let clone_error = io::Error::last_os_error();
     set_signal_mask(&mask);
@@ -165,11 +156,7 @@ fn close_other_descriptors() -> io::Result<()> {
     let mut buffer = [MaybeUninit::uninit(); 2048];
     let mut entries = RawDir::new(&folder, &mut buffer);
     while let Some(entry) = entries.next() {
-        let number = entry?
-            .file_name()
-            .to_str()
-            .ok()
-            .and_then(|it| it.parse().ok());
+        let number = entry?.file_name().to_str().ok().and_then(|it| it.parse().ok());
         if let Some(fd) = number.filter(|&fd: &c_int| fd > 2 && fd != folder.as_raw_fd()) {
             // SAFETY: as above.
             unsafe { libc::close(fd) };

@@ -41,9 +41,7 @@ impl Stat {
 }
 
 pub fn boot_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?
-        .trim()
-        .to_owned())
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }
 
 pub fn all_pids() -> Vec<Pid> {
@@ -67,19 +65,14 @@ pub fn children(parent: Pid) -> Vec<Pid> {
 /// Whether the process was started with `entry`, given as `NAME=value`.
 pub fn has_in_environment(pid: Pid, entry: &str) -> bool {
     let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    environment
-        .split(|&byte| byte == 0)
-        .any(|it| it == entry.as_bytes())
+    environment.split(|&byte| byte == 0).any(|it| it == entry.as_bytes())
 }
 
 /// The TCP addresses on which the process listens.
 pub fn listening_addresses(pid: Pid) -> Vec<SocketAddr> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten();
-    let open: HashSet<_> = descriptors
-        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
-        .collect();
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+    let open: HashSet<_> =
+        descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
     let listeners = ["tcp", "tcp6"].into_iter().flat_map(|table| {
         let table = File::open(format!("/proc/{pid}/net/{table}")).into_iter();
         let rows = table.flat_map(|file| BufReader::new(file).lines().skip(1));
@@ -108,10 +101,7 @@ fn parse_listener(row: &str) -> Option<(SocketAddr, u64)> {
         Ok(v4) => IpAddr::from(v4),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(octets).ok()?),
     };
-    Some((
-        (host, u16::from_str_radix(port, 16).ok()?).into(),
-        inode.parse().ok()?,
-    ))
+    Some(((host, u16::from_str_radix(port, 16).ok()?).into(), inode.parse().ok()?))
 }
 
 fn numbered_entries(folder: &str) -> impl Iterator<Item = Pid> + use<> {

@@ -36,18 +36,11 @@ impl Reactor {
             .setup_coop_taskrun()
             .setup_defer_taskrun();
         let builder = RuntimeBuilder::<IoUringDriver>::new().uring_builder(ring);
-        builder
-            .with_entries(SUBMISSION_ENTRIES)
-            .enable_timer()
-            .build()
-            .map(Self::Uring)
+        builder.with_entries(SUBMISSION_ENTRIES).enable_timer().build().map(Self::Uring)
     }
 
     pub fn epoll() -> io::Result<Self> {
-        RuntimeBuilder::<LegacyDriver>::new()
-            .enable_timer()
-            .build()
-            .map(Self::Epoll)
+        RuntimeBuilder::<LegacyDriver>::new().enable_timer().build().map(Self::Epoll)
     }
 
     pub fn block_on<T>(&mut self, future: impl Future<Output = T>) -> T {
@@ -78,10 +71,7 @@ pub struct Socket {
 impl Socket {
     pub fn new(descriptor: impl Into<OwnedFd>) -> io::Result<Self> {
         let stream = UnixStream::from_std(descriptor.into().into())?;
-        Ok(Self {
-            descriptor: stream.as_raw_fd(),
-            stream: Rc::new(stream),
-        })
+        Ok(Self { descriptor: stream.as_raw_fd(), stream: Rc::new(stream) })
     }
 
     /// An error counts as readiness: the next system call reports it.
@@ -172,15 +162,11 @@ impl Readiness {
     }
 
     pub fn poll_readable(&mut self, cx: &mut Context, socket: &Socket) -> Poll<()> {
-        self.poll(cx, socket, |socket: Socket| async move {
-            socket.readable().await
-        })
+        self.poll(cx, socket, |socket: Socket| async move { socket.readable().await })
     }
 
     pub fn poll_writable(&mut self, cx: &mut Context, socket: &Socket) -> Poll<()> {
-        self.poll(cx, socket, |socket: Socket| async move {
-            socket.writable().await
-        })
+        self.poll(cx, socket, |socket: Socket| async move { socket.writable().await })
     }
 
     fn poll<F: Future<Output = ()> + 'static>(
@@ -223,19 +209,13 @@ impl<A, F: Future, M: Fn(A) -> F> Restart<A, F::Output> for Slot<M, F> {
     }
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<F::Output> {
-        self.project()
-            .future
-            .as_pin_mut()
-            .map_or(Poll::Pending, |future| future.poll(cx))
+        self.project().future.as_pin_mut().map_or(Poll::Pending, |future| future.poll(cx))
     }
 }
 
 impl<A, T> Operation<A, T> {
     fn new<F: Future<Output = T> + 'static>(make: impl Fn(A) -> F + 'static) -> Self {
-        Self {
-            slot: Box::pin(Slot { make, future: None }),
-            pending: false,
-        }
+        Self { slot: Box::pin(Slot { make, future: None }), pending: false }
     }
 
     #[inline]

@@ -54,10 +54,7 @@ pub async fn listen(worker: &'static Worker, listener: TcpListener, kind: Listen
     if let Ok(address) = listener.local_addr() {
         dial::skip_pacing_on_loopback(&listener, address);
     }
-    let Ok(listener) = listener
-        .set_nonblocking(true)
-        .and_then(|()| Socket::new(listener))
-    else {
+    let Ok(listener) = listener.set_nonblocking(true).and_then(|()| Socket::new(listener)) else {
         return worker.reporter.send(Report::WorkerLost);
     };
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -109,20 +106,13 @@ impl Acceptor {
                 continue;
             }
             let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-            self.deal(
-                socket,
-                peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip()),
-            );
+            self.deal(socket, peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip()));
             if number >= self.refuse_from {
                 self.refusing_until = now + Duration::from_secs(1);
                 return Turn::ShortOfDescriptors;
             }
         }
-        if is_short {
-            Turn::ShortOfDescriptors
-        } else {
-            Turn::Full
-        }
+        if is_short { Turn::ShortOfDescriptors } else { Turn::Full }
     }
 
     fn deal(&self, socket: OwnedFd, address: IpAddr) {
@@ -135,17 +125,10 @@ impl Acceptor {
         let worker = self.worker;
         let mailboxes = worker.workers.mailboxes();
         let load = |&number: &usize| {
-            (
-                mailboxes[number].connections.load(Ordering::Relaxed),
-                number != worker.number,
-            )
+            (mailboxes[number].connections.load(Ordering::Relaxed), number != worker.number)
         };
-        let chosen = (0..mailboxes.len())
-            .min_by_key(load)
-            .unwrap_or(worker.number);
-        mailboxes[chosen]
-            .connections
-            .fetch_add(1, Ordering::Relaxed);
+        let chosen = (0..mailboxes.len()).min_by_key(load).unwrap_or(worker.number);
+        mailboxes[chosen].connections.fetch_add(1, Ordering::Relaxed);
         worker.connections_accepted.update(|count| count + 1);
         if chosen == worker.number {
             connection::serve(worker, socket, peer);
@@ -155,10 +138,7 @@ impl Acceptor {
     }
 
     fn refuse(&self, socket: &OwnedFd) {
-        self.worker
-            .refusals
-            .borrow_mut()
-            .add(Failure::Overloaded, 1);
+        self.worker.refusals.borrow_mut().add(Failure::Overloaded, 1);
         // Closing with the request unread would reset the connection under the reply.
         let _ = rustix::net::recv(socket, &mut [0; 4096], RecvFlags::empty());
         let reply = request::refusal_at_the_door(self.worker);

@@ -54,10 +54,7 @@ impl Alarms {
     }
 
     pub fn ring_all(&self) {
-        self.entries
-            .borrow()
-            .iter()
-            .for_each(|(_, entry)| entry.task.wake_by_ref());
+        self.entries.borrow().iter().for_each(|(_, entry)| entry.task.wake_by_ref());
     }
 
     /// Tells up to `count` connections to close, those that have been idle longest.
@@ -100,15 +97,9 @@ pub struct Alarm {
 impl Alarm {
     pub fn new(worker: &'static Worker) -> impl Future<Output = Self> {
         poll_fn(move |cx| {
-            let entry = Entry {
-                due: Tick::NEVER,
-                idle_since: Tick::NEVER,
-                task: cx.waker().clone(),
-            };
-            Poll::Ready(Self {
-                worker,
-                key: worker.alarms.entries.borrow_mut().insert(entry),
-            })
+            let entry =
+                Entry { due: Tick::NEVER, idle_since: Tick::NEVER, task: cx.waker().clone() };
+            Poll::Ready(Self { worker, key: worker.alarms.entries.borrow_mut().insert(entry) })
         })
     }
 
@@ -145,9 +136,7 @@ pub async fn sweep(worker: &'static Worker) {
     loop {
         let (now, planned) = (worker.read_clock(), alarms.earliest.get());
         if now >= planned {
-            alarms
-                .earliest
-                .set(alarms.ring_due(now).min(worker.spares.expire(now)));
+            alarms.earliest.set(alarms.ring_due(now).min(worker.spares.expire(now)));
             sleep(SWEEP_GAP).await;
             continue;
         }

@@ -69,9 +69,7 @@ impl Request {
     #[inline]
     pub fn is_tapped(&self, direction: Direction) -> bool {
         let side = usize::from(direction == Direction::Reply);
-        self.capture
-            .as_ref()
-            .is_some_and(|it| it.borrow().room[side].is_some())
+        self.capture.as_ref().is_some_and(|it| it.borrow().room[side].is_some())
     }
 }
 
@@ -133,10 +131,7 @@ impl Planning<'_> {
         let tape = |head: &[u8]| {
             let mut bytes = Vec::with_capacity(head.len() + FIRST_BYTES);
             bytes.extend_from_slice(head);
-            Tape {
-                bytes,
-                is_complete: false,
-            }
+            Tape { bytes, is_complete: false }
         };
         Some(Capture {
             share,
@@ -170,11 +165,7 @@ impl Planning<'_> {
         let Some((_, Some(name))) = self.replay_order() else {
             return Ok(None);
         };
-        let redirected = self
-            .worker
-            .tables
-            .borrow()
-            .redirected(&route.definition, name);
+        let redirected = self.worker.tables.borrow().redirected(&route.definition, name);
         let unknown = || Answer::new(StatusCode::NOT_FOUND).with(REPLAY, "no such function");
         Ok(Some(redirected.ok_or_else(unknown)?))
     }
@@ -185,9 +176,7 @@ impl Planning<'_> {
         if !self.request.is_replay {
             return None;
         }
-        let mut words = str::from_utf8(self.head.fields.first(REPLAY)?)
-            .ok()?
-            .split(' ');
+        let mut words = str::from_utf8(self.head.fields.first(REPLAY)?).ok()?.split(' ');
         Some((RecordId::parse(words.next()?.as_bytes())?, words.next()))
     }
 }
@@ -211,13 +200,7 @@ impl Tables {
                 Arc::make_mut(trigger).split_by = found.trigger.as_ref()?.split_by.clone();
                 route.targets = found.targets.clone();
             }
-            _ => {
-                route.targets = vec![Target {
-                    function: name.into(),
-                    weight: 1,
-                    callee: None,
-                }]
-            }
+            _ => route.targets = vec![Target { function: name.into(), weight: 1, callee: None }],
         }
         self.look_up_targets(&Arc::new(route))
     }
@@ -241,11 +224,7 @@ impl Client<'_> {
             // A call that failed early has passed on no more, but the rest may have come.
             capture.add(Direction::Request, self.wire.received());
         }
-        let Capture {
-            mut transcript,
-            share,
-            room,
-        } = capture;
+        let Capture { mut transcript, share, room } = capture;
         let (arrived, now) = (self.request.arrived, self.worker.now());
         transcript.reply.is_complete = room[1].is_some() && exchange.is_done(Direction::Reply);
         (transcript.status, transcript.failure) = (status, failure);

@@ -14,8 +14,7 @@ const CLIENT_LEFT: u16 = 499;
 
 impl Client<'_> {
     pub fn answer(&mut self, exchange: &mut Exchange, answer: &Answer) {
-        self.request
-            .answer(self.worker, exchange, answer, self.to_client.buffer());
+        self.request.answer(self.worker, exchange, answer, self.to_client.buffer());
     }
 
     /// The reply's head has come, or the call has failed without one.
@@ -26,10 +25,7 @@ impl Client<'_> {
         call.replied = Some(now);
         call.stats().latency.observe(latency);
         if let (Some(series), Some(router)) = (&call.series, &self.request.router) {
-            series
-                .borrow_mut()
-                .latency_of(router.method, status)
-                .observe(latency);
+            series.borrow_mut().latency_of(router.method, status).observe(latency);
         }
     }
 

@@ -103,10 +103,7 @@ pub fn resume(
     worker.spawn(move || async move {
         let counted = counted;
         let alarm = Alarm::new(counted.0).await;
-        let mut idle = Idle {
-            since: alarm.worker.now(),
-            is_new: received.is_none(),
-        };
+        let mut idle = Idle { since: alarm.worker.now(), is_new: received.is_none() };
         while prefetched(Box::pin(serve_requests(
             &alarm,
             &socket,
@@ -197,10 +194,9 @@ async fn serve_requests(
                 client.answer(&mut exchange, &answer);
                 (None, Ok(()))
             }
-            Err(Detour::Lease(call)) => (
-                None,
-                Box::pin(client.serve_lease_api(&mut exchange, call)).await,
-            ),
+            Err(Detour::Lease(call)) => {
+                (None, Box::pin(client.serve_lease_api(&mut exchange, call)).await)
+            }
             Err(Detour::Locate) => {
                 Box::pin(client.locate()).await;
                 continue;
@@ -226,11 +222,7 @@ async fn serve_requests(
         client.release_gathered();
         let is_last = !exchange.client_persists();
         // The failure of a reply that has begun leaves only this: what was good, and then a close.
-        let patience = if outcome.is_ok() {
-            patience
-        } else {
-            Duration::ZERO
-        };
+        let patience = if outcome.is_ok() { patience } else { Duration::ZERO };
         if !client.flush(patience, is_last).await || outcome.is_err() {
             return false;
         }
@@ -243,10 +235,7 @@ async fn serve_requests(
         // In this order the next receive, which no cache can help, takes the colder buffer.
         client.to_client.reset();
         client.to_function.reset();
-        *idle = Idle {
-            since: client.worker.now(),
-            is_new: false,
-        };
+        *idle = Idle { since: client.worker.now(), is_new: false };
     }
 }
 
@@ -278,11 +267,7 @@ impl<'a> Client<'a> {
             loop {
                 if head_began.is_none() {
                     // Some clients end a body with a line break that they do not count.
-                    let blank = self
-                        .wire
-                        .received()
-                        .iter()
-                        .take_while(|b| b"\r\n".contains(b));
+                    let blank = self.wire.received().iter().take_while(|b| b"\r\n".contains(b));
                     self.wire.consume(blank.count());
                 }
                 let received = self.wire.received();
@@ -333,8 +318,7 @@ impl<'a> Client<'a> {
             self.wire.rest();
             quiet_at = Tick::NEVER;
         }
-        idle.poll_over(self.alarm, quiet_at)
-            .map(|()| Err(Lull::Close))
+        idle.poll_over(self.alarm, quiet_at).map(|()| Err(Lull::Close))
     }
 
     /// Sends the rest of the reply. False if the client left, or took nothing for `patience`.
@@ -345,8 +329,7 @@ impl<'a> Client<'a> {
             if let Poll::Ready(sent) = self.to_client.poll_flush(cx, &mut self.wire, closing) {
                 return Poll::Ready(sent.is_ok());
             }
-            self.poll_until(began.max(self.wire.moved_at) + patience)
-                .map(|()| false)
+            self.poll_until(began.max(self.wire.moved_at) + patience).map(|()| false)
         })
     }
 
@@ -372,11 +355,7 @@ impl<'a> Client<'a> {
             self.wire.consume(self.wire.received().len());
         }
         let is_serving = self.worker.phase.get() == Phase::Serving;
-        let silence = if is_serving {
-            LINGER_SILENCE
-        } else {
-            LINGER_SILENCE / 10
-        };
+        let silence = if is_serving { LINGER_SILENCE } else { LINGER_SILENCE / 10 };
         self.poll_until(limit.min(self.wire.moved_at + silence))
     }
 

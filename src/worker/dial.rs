@@ -45,10 +45,7 @@ pub async fn dial(address: &Address, keepalive: Option<Duration>) -> io::Result<
 
 /// Whether the fault is this machine's, and not the instance's.
 pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)
-    )
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
 }
 
 /// Makes TCP find out when a silent peer has vanished.

@@ -63,11 +63,7 @@ pub struct Planning<'a> {
 impl Worker {
     #[inline]
     pub fn max_head_bytes(&self) -> usize {
-        if self.tables.borrow().router.is_some() {
-            MAX_ROUTER_HEAD_BYTES
-        } else {
-            MAX_HEAD_BYTES
-        }
+        if self.tables.borrow().router.is_some() { MAX_ROUTER_HEAD_BYTES } else { MAX_HEAD_BYTES }
     }
 }
 
@@ -81,11 +77,7 @@ impl Client<'_> {
             Err(failure) => return Some(self.plan_refusal(failure)),
         };
         // A request that had to be gathered is here for the second time.
-        let arrived = if self.gathered.is_some() {
-            self.request.arrived
-        } else {
-            worker.now()
-        };
+        let arrived = if self.gathered.is_some() { self.request.arrived } else { worker.now() };
         self.request.begin(arrived, head.method, head.path);
         self.request.is_replay = self.peer.is_replay;
         let out = self.to_function.buffer();
@@ -110,14 +102,7 @@ impl Client<'_> {
             planning.prepare_for_watchers(address);
             let plan = planning.decide(self.peer.listener);
             if let Ok(call) = &plan {
-                planning.mark(
-                    call,
-                    Peer {
-                        address,
-                        ..self.peer
-                    },
-                    &input[..head.len],
-                );
+                planning.mark(call, Peer { address, ..self.peer }, &input[..head.len]);
             }
             plan
         });
@@ -184,15 +169,9 @@ impl<'a> Planning<'a> {
     /// A route of `fngate.yaml`.
     #[inline]
     fn native(&mut self) -> Plan {
-        let Self {
-            worker,
-            head,
-            sender,
-            ..
-        } = *self;
-        let given_id = sender
-            .trusted
-            .then(|| forwarding::given_request_id(head.fields, "x-request-id"));
+        let Self { worker, head, sender, .. } = *self;
+        let given_id =
+            sender.trusted.then(|| forwarding::given_request_id(head.fields, "x-request-id"));
         if !self.request.is_from_peer {
             self.request.identify(worker, given_id.flatten());
         }
@@ -223,10 +202,7 @@ impl<'a> Planning<'a> {
             && let Lookup::Found(route) = tables.routes.lookup(preflight.method, head.host, path)
             && let Some(cors) = &route.definition.cors
         {
-            return Err(preflight
-                .answer_as_asked(cors)
-                .ok_or(Failure::OriginRefused)?
-                .into());
+            return Err(preflight.answer_as_asked(cors).ok_or(Failure::OriginRefused)?.into());
         }
         let route = match tables.routes.lookup(head.method, head.host, path) {
             Lookup::Found(route) => route,
@@ -281,12 +257,8 @@ impl<'a> Planning<'a> {
         let Some(auth) = &route.definition.auth else {
             return Ok(&[]);
         };
-        let guard = route
-            .guard
-            .get_or_init(|| Box::new(Guard::new(auth).into()));
-        guard
-            .borrow_mut()
-            .admit(self.head.fields, self.worker.unix_seconds())
+        let guard = route.guard.get_or_init(|| Box::new(Guard::new(auth).into()));
+        guard.borrow_mut().admit(self.head.fields, self.worker.unix_seconds())
     }
 
     /// The request's whole body, if it has come and is no longer than `limit`.

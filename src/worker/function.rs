@@ -64,11 +64,7 @@ impl LiveFunction {
     }
 
     pub fn instance(&self, id: InstanceId) -> Option<Rc<Instance>> {
-        self.instances
-            .borrow()
-            .iter()
-            .find(|instance| instance.loan.instance == id)
-            .cloned()
+        self.instances.borrow().iter().find(|instance| instance.loan.instance == id).cloned()
     }
 
     pub fn add_instance(&self, loan: Arc<Loan>) {
@@ -81,9 +77,7 @@ impl LiveFunction {
     }
 
     pub fn remove_instance(&self, id: InstanceId) {
-        self.instances
-            .borrow_mut()
-            .retain(|instance| instance.loan.instance != id);
+        self.instances.borrow_mut().retain(|instance| instance.loan.instance != id);
         self.reconsider_queue();
     }
 
@@ -101,12 +95,7 @@ impl LiveFunction {
                     .max_by_key(|instance| key.score(&instance.loan.authority)),
             }?;
             // Another worker may have taken the slot since we looked.
-            if chosen
-                .loan
-                .slots
-                .as_ref()
-                .is_none_or(|slots| slots.claim(claimant))
-            {
+            if chosen.loan.slots.as_ref().is_none_or(|slots| slots.claim(claimant)) {
                 return Some(chosen.clone());
             }
         }
@@ -146,9 +135,7 @@ impl LiveFunction {
 
     #[inline]
     pub fn stats(&self) -> RefMut<'_, FunctionStats> {
-        RefMut::map(self.stats.borrow_mut(), |stats| {
-            &mut **stats.get_or_insert_default()
-        })
+        RefMut::map(self.stats.borrow_mut(), |stats| &mut **stats.get_or_insert_default())
     }
 
     pub fn stats_if_used(&self) -> Option<FunctionStats> {

@@ -35,9 +35,7 @@ pub struct Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.worker
-            .gathered_bytes
-            .update(|total| total - self.bytes);
+        self.worker.gathered_bytes.update(|total| total - self.bytes);
     }
 }
 
@@ -55,9 +53,7 @@ impl Gathering {
             Framing::Length(length) if length <= rest.len() as u64 => {
                 return Ok(Ok(rest[..length as usize].into()));
             }
-            _ => body
-                .relay(rest, &mut decoded)
-                .map_err(|_| Failure::BadRequestBody)?,
+            _ => body.relay(rest, &mut decoded).map_err(|_| Failure::BadRequestBody)?,
         };
         if decoded.len() > limit {
             return Err(Failure::BodyTooLarge);
@@ -65,11 +61,7 @@ impl Gathering {
         Ok(if body.is_done() {
             Ok(decoded.into())
         } else {
-            Err(Self {
-                body,
-                read: head.len + read,
-                limit,
-            })
+            Err(Self { body, read: head.len + read, limit })
         })
     }
 }
@@ -78,11 +70,7 @@ impl Client<'_> {
     /// The request has ended. If it was a large one, the buffers that held it go too.
     #[inline]
     pub fn release_gathered(&mut self) {
-        if self
-            .gathered
-            .take()
-            .is_some_and(|charge| charge.bytes > KEPT_BUFFER_BYTES)
-        {
+        if self.gathered.take().is_some_and(|charge| charge.bytes > KEPT_BUFFER_BYTES) {
             self.wire.rest();
             self.to_function = Outgoing::new(self.worker);
         }
@@ -107,13 +95,10 @@ impl Client<'_> {
             while let Poll::Ready(received) = self.wire.poll_receive(cx) {
                 received.map_err(|_| Failure::ClientLeft)?;
                 let input = self.wire.received();
-                worker
-                    .gathered_bytes
-                    .update(|total| total + input.len() - charge.bytes);
+                worker.gathered_bytes.update(|total| total + input.len() - charge.bytes);
                 charge.bytes = input.len();
-                let read = gathering
-                    .body
-                    .relay(&input[gathering.read..], self.to_function.buffer());
+                let read =
+                    gathering.body.relay(&input[gathering.read..], self.to_function.buffer());
                 self.to_function.reset();
                 gathering.read += read.map_err(|_| Failure::BadRequestBody)?;
                 if gathering.body.is_done() {

@@ -59,11 +59,7 @@ impl Client<'_> {
         // Without a descriptor to spare, the client sees an idle connection close.
         if let Ok(socket) = self.wire.socket().as_fd().try_clone_to_owned() {
             let (peer, received) = (self.peer, self.wire.received().to_vec());
-            self.worker.reporter.send(Report::Parcel(Parcel {
-                socket,
-                peer,
-                received,
-            }));
+            self.worker.reporter.send(Report::Parcel(Parcel { socket, peer, received }));
         }
     }
 
@@ -74,10 +70,7 @@ impl Client<'_> {
         ours.set_nonblocking(true)?;
         theirs.set_nonblocking(true)?;
         let mut successor = Wire::new(self.worker, Socket::new(ours)?);
-        let peer = Peer {
-            is_bridged: true,
-            ..self.peer
-        };
+        let peer = Peer { is_bridged: true, ..self.peer };
         self.worker.reporter.send(Report::Parcel(Parcel {
             socket: theirs.into(),
             peer,

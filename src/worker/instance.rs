@@ -103,37 +103,21 @@ impl Permit {
     #[inline]
     pub fn new(worker: &'static Worker, instance: Rc<Instance>, is_activity: bool) -> Self {
         let more = u32::from(is_activity);
-        instance.usage.update(|usage| Usage {
-            in_flight: usage.in_flight + more,
-            ..usage
-        });
-        Self {
-            worker,
-            instance,
-            is_activity,
-        }
+        instance.usage.update(|usage| Usage { in_flight: usage.in_flight + more, ..usage });
+        Self { worker, instance, is_activity }
     }
 }
 
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        let Self {
-            worker, instance, ..
-        } = &*self;
+        let Self { worker, instance, .. } = &*self;
         if self.is_activity {
             let last_used = worker.now();
-            instance.usage.update(|usage| Usage {
-                in_flight: usage.in_flight - 1,
-                last_used,
-            });
+            instance.usage.update(|usage| Usage { in_flight: usage.in_flight - 1, last_used });
         }
         let loan = &instance.loan;
-        if loan
-            .slots
-            .as_ref()
-            .is_some_and(|slots| slots.release() == Released::ToWaiters)
-        {
+        if loan.slots.as_ref().is_some_and(|slots| slots.release() == Released::ToWaiters) {
             let owner = owner_of(&loan.function, worker);
             worker.send(owner, PeerOrder::SlotFreed(loan.function.clone()));
         }

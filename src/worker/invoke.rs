@@ -68,11 +68,7 @@ impl Client<'_> {
         if let Provider::Executor(executed) = &call.function.definition().provider {
             self.worker.router_stats.count_pick(executed.kind);
         }
-        Some(Permit::new(
-            self.worker,
-            instance,
-            !call.route.definition.probe,
-        ))
+        Some(Permit::new(self.worker, instance, !call.route.definition.probe))
     }
 
     #[inline]
@@ -97,11 +93,7 @@ impl Client<'_> {
             };
             let outcome = self.relay(exchange, call, &mut upstream).await;
             if outcome.is_ok() && exchange.upstream_persists() && self.to_function.is_empty() {
-                pool.put(
-                    self.worker,
-                    upstream,
-                    call.function.definition().upstream_idle,
-                );
+                pool.put(self.worker, upstream, call.function.definition().upstream_idle);
             }
             // The function may have closed a pooled connection just as we wrote to it.
             let may_resend = outcome == Err(Failure::ClosedBeforeReply)
@@ -187,11 +179,9 @@ impl Client<'_> {
             match stream_end {
                 Some((end, failure)) if now >= end => return Poll::Ready(Err(failure)),
                 _ if now >= deadline => return Poll::Ready(Ok(None)),
-                _ => self.alarm.set(
-                    deadline
-                        .min(next_look)
-                        .min(stream_end.map_or(Tick::NEVER, |it| it.0)),
-                ),
+                _ => self
+                    .alarm
+                    .set(deadline.min(next_look).min(stream_end.map_or(Tick::NEVER, |it| it.0))),
             }
             Poll::Pending
         })

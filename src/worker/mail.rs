@@ -68,16 +68,8 @@ pub async fn read(worker: &'static Worker, bell: Socket, orders: mpsc::Receiver<
             has_rung = true;
         }
         if has_rung {
-            worker
-                .mailbox()
-                .collect(&orders)
-                .for_each(|order| obey(worker, order));
-            worker
-                .mail
-                .deferred
-                .borrow_mut()
-                .drain(..)
-                .for_each(Waker::wake);
+            worker.mailbox().collect(&orders).for_each(|order| obey(worker, order));
+            worker.mail.deferred.borrow_mut().drain(..).for_each(Waker::wake);
         }
         let next_own = || worker.mail.orders.borrow_mut().pop_front();
         while let Some(order) = next_own() {
@@ -94,9 +86,7 @@ fn obey(worker: &'static Worker, order: Order) {
     match order {
         Order::Apply(changes) => {
             let mut tables = worker.tables.borrow_mut();
-            changes
-                .iter()
-                .for_each(|change| tables.apply(worker, change));
+            changes.iter().for_each(|change| tables.apply(worker, change));
         }
         Order::Confirm(reply) => _ = reply.send(()),
         Order::Listen(socket) => {
@@ -114,12 +104,7 @@ fn obey(worker: &'static Worker, order: Order) {
         Order::Survey(instances, reply) => {
             let tables = worker.tables.borrow();
             let usage = |(name, id): &_| Some(tables.function(name)?.instance(*id)?.usage.get());
-            _ = reply.send(
-                instances
-                    .iter()
-                    .map(|key| usage(key).unwrap_or_default())
-                    .collect(),
-            );
+            _ = reply.send(instances.iter().map(|key| usage(key).unwrap_or_default()).collect());
         }
         Order::Stats(reply) => {
             _ = reply.send(WorkerStats {
@@ -183,10 +168,7 @@ async fn report_drained(worker: &'static Worker, reply: Reply<()>) {
     let mailboxes = worker.workers.mailboxes();
     loop {
         reactor::sleep(DRAIN_CHECK_GAP).await;
-        if mailboxes
-            .iter()
-            .all(|mailbox| mailbox.connections.load(Ordering::Acquire) == 0)
-        {
+        if mailboxes.iter().all(|mailbox| mailbox.connections.load(Ordering::Acquire) == 0) {
             _ = reply.send(());
             return;
         }

@@ -88,9 +88,7 @@ impl Planning<'_> {
 fn is_local(peer: IpAddr, fields: Fields) -> bool {
     let is_absent = |name| fields.first(name).is_none();
     peer.to_canonical().is_loopback()
-        && ["x-forwarded-for", "forwarded", "x-real-ip"]
-            .into_iter()
-            .all(is_absent)
+        && ["x-forwarded-for", "forwarded", "x-real-ip"].into_iter().all(is_absent)
 }
 
 /// The last hop that is no trusted proxy. What stands before it is the client's own word.

@@ -24,13 +24,7 @@ pub struct Outgoing {
 
 impl Outgoing {
     pub fn new(worker: &'static Worker) -> Self {
-        Self {
-            worker,
-            bytes: Vec::new(),
-            sent: 0,
-            piped: None,
-            has_forgotten: false,
-        }
+        Self { worker, bytes: Vec::new(), sent: 0, piped: None, has_forgotten: false }
     }
 
     /// Ends the message, sent or not. A buffer that has had to grow is kept for the next.
@@ -104,9 +98,8 @@ impl Outgoing {
         (pipe, most): (Pipe, u64),
     ) -> Poll<io::Result<usize>> {
         let most = most.min(isize::MAX as u64) as usize;
-        let moved = source.poll_read_with(cx, |socket| {
-            splice(socket, None, &pipe.write, None, most, SPLICE)
-        });
+        let moved = source
+            .poll_read_with(cx, |socket| splice(socket, None, &pipe.write, None, most, SPLICE));
         match moved {
             Poll::Ready(Ok(count @ 1..)) => self.piped = Some((pipe, count)),
             _ => self.worker.spares.return_pipe(self.worker, pipe),

@@ -45,10 +45,7 @@ impl Pool {
     /// Closes expired connections. Returns when the next expires, if any is left.
     pub fn expire(&self, now: Tick) -> Option<Tick> {
         let mut connections = self.connections.borrow_mut();
-        let expired = connections
-            .iter()
-            .take_while(|(expires, _)| *expires <= now)
-            .count();
+        let expired = connections.iter().take_while(|(expires, _)| *expires <= now).count();
         connections.drain(..expired);
         if expired > 0 && connections.is_empty() {
             connections.shrink_to_fit();

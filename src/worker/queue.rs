@@ -19,18 +19,11 @@ pub struct Waiters {
 
 impl LiveFunction {
     pub fn waiting(&self) -> usize {
-        self.waiters
-            .borrow()
-            .as_ref()
-            .map_or(0, |waiters| waiters.queue.len())
+        self.waiters.borrow().as_ref().map_or(0, |waiters| waiters.queue.len())
     }
 
     pub fn enqueue(&self, ticket: Ticket) {
-        self.waiters
-            .borrow_mut()
-            .get_or_insert_default()
-            .queue
-            .push(ticket);
+        self.waiters.borrow_mut().get_or_insert_default().queue.push(ticket);
         // A slot may have come free while the ticket travelled, so the bound is judged afterwards.
         self.admit_waiters();
         if self.waiting() > waiting_room(&self.definition(), self.instances.borrow().len()) {
@@ -90,17 +83,8 @@ impl LiveFunction {
         if waiters.announced.replace(anyone_waits) == Some(anyone_waits) {
             return;
         }
-        for slots in self
-            .instances
-            .borrow()
-            .iter()
-            .filter_map(|it| it.loan.slots.as_ref())
-        {
-            if anyone_waits {
-                slots.announce_waiters()
-            } else {
-                slots.clear_waiters()
-            }
+        for slots in self.instances.borrow().iter().filter_map(|it| it.loan.slots.as_ref()) {
+            if anyone_waits { slots.announce_waiters() } else { slots.clear_waiters() }
         }
     }
 

@@ -39,10 +39,7 @@ enum Policy {
 /// Whether the function cannot have seen a request that failed like this.
 pub fn was_never_sent(failure: Failure) -> bool {
     use Failure::*;
-    matches!(
-        failure,
-        Unreachable | ConnectTimeout | DialFailed | NoAddress
-    )
+    matches!(failure, Unreachable | ConnectTimeout | DialFailed | NoAddress)
 }
 
 impl Client<'_> {
@@ -67,11 +64,7 @@ impl Client<'_> {
             sleep(SHORTAGE_PAUSE).await;
             dial(address, keepalive).await
         };
-        match self
-            .watching(call, || deadline, dial_twice)
-            .await?
-            .ok_or(Failure::ConnectTimeout)?
-        {
+        match self.watching(call, || deadline, dial_twice).await?.ok_or(Failure::ConnectTimeout)? {
             Ok(socket) => {
                 permit.instance.note_reachable();
                 Ok(Wire::new(worker, socket))
@@ -99,11 +92,7 @@ impl Client<'_> {
         let (ladder, kept) = match policy {
             Policy::NextAddress(addresses) => {
                 permit.inspect(|permit| self.set_aside(permit));
-                return if (attempt as usize + 1) < addresses {
-                    Ok(None)
-                } else {
-                    Err(failure)
-                };
+                return if (attempt as usize + 1) < addresses { Ok(None) } else { Err(failure) };
             }
             Policy::AwaitProcess if failure == Failure::ConnectTimeout => return Err(failure),
             Policy::AwaitProcess => {
@@ -111,10 +100,7 @@ impl Client<'_> {
                     self.set_aside(&permit);
                     let loan = &permit.instance.loan;
                     let function = loan.function.clone();
-                    worker.reporter.send(Report::Unreachable {
-                        function,
-                        instance: loan.instance,
-                    });
+                    worker.reporter.send(Report::Unreachable { function, instance: loan.instance });
                 }
                 (PROCESS_LADDER, None)
             }
@@ -141,11 +127,7 @@ impl Client<'_> {
             Provider::Fixed(_) => Policy::NextAddress(call.function.instances.borrow().len()),
             Provider::Process(_) => Policy::AwaitProcess,
             Provider::Executor(_) => Policy::Fission(
-                self.request
-                    .router
-                    .as_ref()
-                    .map(|it| it.live.settings.ladder)
-                    .unwrap_or_default(),
+                self.request.router.as_ref().map(|it| it.live.settings.ladder).unwrap_or_default(),
             ),
         }
     }
@@ -155,8 +137,7 @@ impl Client<'_> {
         if !instance.is_aside(now) {
             instance.set_aside(now);
             let loan = &instance.loan;
-            self.worker
-                .broadcast(|| PeerOrder::SetAside(loan.function.clone(), loan.instance));
+            self.worker.broadcast(|| PeerOrder::SetAside(loan.function.clone(), loan.instance));
         }
     }
 
@@ -169,11 +150,8 @@ impl Client<'_> {
         timeouts: &mut u32,
     ) -> bool {
         let loan = &permit.instance.loan;
-        let report = |report| {
-            self.worker
-                .reporter
-                .send(Report::Executor(loan.function.clone(), report))
-        };
+        let report =
+            |report| self.worker.reporter.send(Report::Executor(loan.function.clone(), report));
         if failure == Failure::ConnectTimeout {
             *timeouts += 1;
             if *timeouts == 1 {

@@ -69,11 +69,7 @@ impl Rehearsal {
                 if let Some(place) = call.instance_host.clone() {
                     out.splice(place, INSTANCE.iter().copied());
                 }
-                Fate::Call {
-                    route: call.route.definition.clone(),
-                    target: call.target,
-                    head: out,
-                }
+                Fate::Call { route: call.route.definition.clone(), target: call.target, head: out }
             }
             Err(Detour::Answer(answer)) => Fate::Answer(answer),
             Err(Detour::Refuse(failure)) => Fate::Answer(request.word_failure(failure, None)),

@@ -101,9 +101,9 @@ impl Pump<'_> {
                 None if was_piping => {}
                 None => match ready!(self.source.poll_receive(cx)) {
                     Ok(()) => {}
-                    Err(End::Closed) => exchange
-                        .close(direction, self.outgoing.buffer())
-                        .map_err(Broken::Source)?,
+                    Err(End::Closed) => {
+                        exchange.close(direction, self.outgoing.buffer()).map_err(Broken::Source)?
+                    }
                     Err(End::Broken | End::NotTls) => {
                         return Poll::Ready(Err(Broken::Source(
                             exchange.failure_of_sender(direction),
@@ -123,26 +123,17 @@ impl Pump<'_> {
         exchange: &mut Exchange,
     ) -> Option<Poll<Result<(), Failure>>> {
         let cut = exchange.failure_of_sender(self.direction);
-        let body = exchange
-            .body(self.direction)
-            .filter(|body| body.opaque_len() >= MIN_SPLICE_BYTES)?;
+        let body =
+            exchange.body(self.direction).filter(|body| body.opaque_len() >= MIN_SPLICE_BYTES)?;
         let is_plain = !self.source.is_encrypted()
             && self.sink.as_ref().is_some_and(|sink| !sink.is_encrypted());
         if !is_plain || self.outgoing.is_piping() || !self.source.can_be_spliced() {
             return None;
         }
         let load = (worker.spares.take_pipe()?, body.opaque_len());
-        Some(
-            self.outgoing
-                .poll_splice_from(cx, self.source, load)
-                .map(|moved| {
-                    moved
-                        .ok()
-                        .filter(|&count| count > 0)
-                        .map(|count| body.skip(count as u64))
-                        .ok_or(cut)
-                }),
-        )
+        Some(self.outgoing.poll_splice_from(cx, self.source, load).map(|moved| {
+            moved.ok().filter(|&count| count > 0).map(|count| body.skip(count as u64)).ok_or(cut)
+        }))
     }
 
     #[inline]
@@ -151,9 +142,7 @@ impl Pump<'_> {
             self.outgoing.discard();
             return Poll::Ready(Ok(()));
         };
-        self.outgoing
-            .poll_flush(cx, sink, false)
-            .map_err(|_| Broken::Sink)
+        self.outgoing.poll_flush(cx, sink, false).map_err(|_| Broken::Sink)
     }
 }
 
@@ -182,10 +171,7 @@ impl Client<'_> {
         call: &mut Call,
         upstream: &mut Wire,
     ) -> impl Future<Output = Result<(), Failure>> {
-        let mut progress = Progress {
-            began: self.worker.now(),
-            ..Progress::default()
-        };
+        let mut progress = Progress { began: self.worker.now(), ..Progress::default() };
         upstream.moved_at = self.worker.now();
         poll_fn(move |cx| {
             if self.worker.phase.get() != Phase::Serving {
@@ -274,9 +260,7 @@ impl Client<'_> {
             outgoing: &mut self.to_client,
             sink: Some(&mut self.wire),
         };
-        let read = pump
-            .poll(cx, self.worker, exchange, &self.request)
-            .map_err(blame)?;
+        let read = pump.poll(cx, self.worker, exchange, &self.request).map_err(blame)?;
         // While the client is still sending, the end of the reply cannot wait for the caller.
         let is_early = !progress.request_sent || exchange.is_tunnel();
         if read.is_ready() && is_early && !progress.reply_sent {
@@ -337,9 +321,8 @@ impl Client<'_> {
             Some(_) => upstream.moved_at,
             None => self.request.arrived,
         };
-        if let Some((end, cause)) = call
-            .stream_deadline(self.request.arrived, heard)
-            .filter(|it| it.0 < deadline)
+        if let Some((end, cause)) =
+            call.stream_deadline(self.request.arrived, heard).filter(|it| it.0 < deadline)
         {
             (deadline, failure) = (end, Some(cause));
         }

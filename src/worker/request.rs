@@ -69,14 +69,10 @@ impl Calendar {
     fn at(&mut self, now: Tick) -> &Self {
         if now >= self.expires {
             let time = SystemTime::now().max(SystemTime::UNIX_EPOCH);
-            let since_epoch = time
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default();
+            let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             self.date.clear();
-            let _ = std::fmt::write(
-                &mut self.date,
-                format_args!("{}", httpdate::HttpDate::from(time)),
-            );
+            let _ =
+                std::fmt::write(&mut self.date, format_args!("{}", httpdate::HttpDate::from(time)));
             self.offset = since_epoch.as_micros() as i64 - now.as_micros() as i64;
             self.expires = now + Duration::from_millis(500);
         }
@@ -118,11 +114,9 @@ impl Request {
     #[inline]
     pub fn describe(&mut self, method: &str, path: &[u8]) {
         self.line.clear();
-        self.line
-            .extend_from_slice(&method.as_bytes()[..method.len().min(32)]);
+        self.line.extend_from_slice(&method.as_bytes()[..method.len().min(32)]);
         self.line.push(b' ');
-        self.line
-            .extend_from_slice(&path[..path.len().min(MAX_LOGGED_PATH_BYTES)]);
+        self.line.extend_from_slice(&path[..path.len().min(MAX_LOGGED_PATH_BYTES)]);
     }
 
     #[inline]
@@ -130,9 +124,7 @@ impl Request {
         self.id.clear();
         match given_id {
             Some(id) => self.id.extend_from_slice(id),
-            None => self
-                .id
-                .extend_from_slice(&forwarding::uuid(worker.random(), worker.random())),
+            None => self.id.extend_from_slice(&forwarding::uuid(worker.random(), worker.random())),
         }
     }
 
@@ -160,16 +152,7 @@ impl Request {
             self.write_server_timing(worker, out);
         }
         if head.status >= 200 && head.fields.first("date").is_none() {
-            put_field(
-                out,
-                "Date",
-                worker
-                    .calendar
-                    .borrow_mut()
-                    .at(worker.now())
-                    .date
-                    .as_bytes(),
-            );
+            put_field(out, "Date", worker.calendar.borrow_mut().at(worker.now()).date.as_bytes());
         }
     }
 
@@ -196,10 +179,7 @@ impl Request {
 
     pub fn word_failure(&self, failure: Failure, call: Option<&Call>) -> Answer {
         if let Some(router) = &self.router {
-            let refusal = Refusal {
-                failure,
-                cause: call.and_then(|call| call.cause.clone()),
-            };
+            let refusal = Refusal { failure, cause: call.and_then(|call| call.cause.clone()) };
             let circumstances = Circumstances {
                 request_id: &self.id,
                 trace_id: self.span.trace_id,

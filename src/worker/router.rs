@@ -40,10 +40,7 @@ impl LiveRouter {
             internal_keys: secrets
                 .map(|master| SigningKey::new(master, "router-internal"))
                 .collect(),
-            tokens: settings
-                .login
-                .as_ref()
-                .map(|it| Verifier::for_fission(&it.signing_key).into()),
+            tokens: settings.login.as_ref().map(|it| Verifier::for_fission(&it.signing_key).into()),
             settings,
         }
     }
@@ -71,10 +68,7 @@ impl RouterRequest {
     #[inline]
     pub fn end(self, status: u16, duration: Duration) {
         if let Some(series) = &self.http {
-            series
-                .borrow_mut()
-                .latency_of(self.method, status)
-                .observe(duration);
+            series.borrow_mut().latency_of(self.method, status).observe(duration);
         }
     }
 }
@@ -96,11 +90,7 @@ impl Planning<'_> {
         self.identify();
         let escaped = path::escaped(head.path);
         let mut scratch = self.worker.path_scratch.borrow_mut();
-        let path = path::matched(
-            escaped.as_bytes(),
-            settings.matches_encoded_path,
-            &mut scratch,
-        )?;
+        let path = path::matched(escaped.as_bytes(), settings.matches_encoded_path, &mut scratch)?;
         let preflight = Preflight::of(head);
         let lookup = |method| triggers.lookup(method, head.host, path);
         // A preflight is about the route of the request that would follow.
@@ -114,11 +104,7 @@ impl Planning<'_> {
         let is_exempt = (preflight.is_some() && head.framing.is_empty())
             || own.is_some_and(|it| !it.needs_token(head.method));
         if let Some(tokens) = router.tokens.as_ref().filter(|_| !is_exempt) {
-            login::check_token(
-                &mut tokens.borrow_mut(),
-                head.fields,
-                self.worker.unix_seconds(),
-            )?;
+            login::check_token(&mut tokens.borrow_mut(), head.fields, self.worker.unix_seconds())?;
         }
         let route = match (own, found) {
             (Some(own), _) => return Err(self.own_route(own, path, settings)?.into()),
@@ -131,26 +117,15 @@ impl Planning<'_> {
                 return Err(self.wrong_method(&triggers.allowed_methods(head.host, path)));
             }
         };
-        if !route
-            .definition
-            .pattern
-            .methods
-            .overlaps(Methods::requested(head.method))
-        {
+        if !route.definition.pattern.methods.overlaps(Methods::requested(head.method)) {
             return Err(self.wrong_method(&triggers.allowed_methods(head.host, path)));
         }
         let Some(cors) = &route.definition.cors else {
             return self.call(route, triggers, &escaped, path, settings);
         };
         if let Some(preflight) = preflight {
-            self.count_in(
-                self.prepared(route, 0)
-                    .and_then(|prepared| prepared.http.clone()),
-            );
-            return Err(preflight
-                .answer(cors)
-                .unwrap_or_else(errors::cross_origin)
-                .into());
+            self.count_in(self.prepared(route, 0).and_then(|prepared| prepared.http.clone()));
+            return Err(preflight.answer(cors).unwrap_or_else(errors::cross_origin).into());
         }
         self.request.cors.decide(cors, head);
         self.call(route, triggers, &escaped, path, settings)
@@ -171,11 +146,7 @@ impl Planning<'_> {
         self.identify();
         let escaped = path::escaped(head.path);
         let mut scratch = self.worker.path_scratch.borrow_mut();
-        let path = path::matched(
-            escaped.as_bytes(),
-            settings.matches_encoded_path,
-            &mut scratch,
-        )?;
+        let path = path::matched(escaped.as_bytes(), settings.matches_encoded_path, &mut scratch)?;
         if let Lookup::Found(route) = functions.lookup(head.method, head.host, path) {
             return self.call(route, functions, &escaped, path, settings);
         }
@@ -189,33 +160,23 @@ impl Planning<'_> {
     #[inline]
     fn adopt(&mut self, router: &Rc<LiveRouter>) {
         let head = self.head;
-        let method = Methods::NAMES
-            .into_iter()
-            .find(|&known| known == head.method);
+        let method = Methods::NAMES.into_iter().find(|&known| known == head.method);
         let asks_for_cause = router.settings.debug && self.has_field("x-fission-debug", b"true");
         let method = method.unwrap_or("other");
-        self.request.router = Some(RouterRequest {
-            live: router.clone(),
-            method,
-            asks_for_cause,
-            http: None,
-        });
+        self.request.router =
+            Some(RouterRequest { live: router.clone(), method, asks_for_cause, http: None });
     }
 
     #[inline]
     fn identify(&mut self) {
         let (worker, fields) = (self.worker, self.head.fields);
-        self.request
-            .identify(worker, given_request_id(fields, forward::REQUEST_ID));
+        self.request.identify(worker, given_request_id(fields, forward::REQUEST_ID));
         self.request.span = worker.begin_span(fields);
     }
 
     #[inline]
     fn has_field(&self, name: &str, value: &[u8]) -> bool {
-        self.head
-            .fields
-            .first(name)
-            .is_some_and(|given| given.eq_ignore_ascii_case(value))
+        self.head.fields.first(name).is_some_and(|given| given.eq_ignore_ascii_case(value))
     }
 
     fn check_signature(&self, keys: &[SigningKey]) -> Result<(), Detour> {
@@ -226,19 +187,13 @@ impl Planning<'_> {
             - self.worker.now().since(self.request.arrived).as_secs() as i64;
         let timestamp = head.fields.first(signature::TIMESTAMP_FIELD);
         let timestamp = timestamp.and_then(|value| signature::fresh_timestamp(value, now));
-        let given = head
-            .fields
-            .first(signature::SIGNATURE_FIELD)
-            .filter(|it| !it.is_empty());
-        let (timestamp, given) = timestamp
-            .zip(given)
-            .ok_or_else(|| refusal(StatusCode::UNAUTHORIZED))?;
-        let body = self
-            .whole_body(MAX_SIGNED_BODY_BYTES)
-            .map_err(|detour| match detour {
-                Detour::Refuse(Failure::BodyTooLarge) => refusal(StatusCode::PAYLOAD_TOO_LARGE),
-                other => other,
-            })?;
+        let given = head.fields.first(signature::SIGNATURE_FIELD).filter(|it| !it.is_empty());
+        let (timestamp, given) =
+            timestamp.zip(given).ok_or_else(|| refusal(StatusCode::UNAUTHORIZED))?;
+        let body = self.whole_body(MAX_SIGNED_BODY_BYTES).map_err(|detour| match detour {
+            Detour::Refuse(Failure::BodyTooLarge) => refusal(StatusCode::PAYLOAD_TOO_LARGE),
+            other => other,
+        })?;
         let message = Message {
             method: head.method,
             path: head.path,
@@ -247,11 +202,7 @@ impl Planning<'_> {
             timestamp,
         };
         let is_signed = keys.iter().any(|key| key.verifies(&message, given));
-        if is_signed {
-            Ok(())
-        } else {
-            Err(refusal(StatusCode::UNAUTHORIZED))
-        }
+        if is_signed { Ok(()) } else { Err(refusal(StatusCode::UNAUTHORIZED)) }
     }
 
     fn own_route(
@@ -298,19 +249,13 @@ impl Planning<'_> {
         let route = redirected.as_ref().unwrap_or(route);
         let definition = &route.definition;
         let trigger = definition.trigger.as_deref().ok_or(Failure::NoRoute)?;
-        let target = match trigger
-            .split_by
-            .as_ref()
-            .and_then(|source| StickyKey::of(source, head))
+        let target = match trigger.split_by.as_ref().and_then(|source| StickyKey::of(source, head))
         {
             Some(key) => usize::from(!key.picks_primary(definition.targets[0].weight)),
             None => route.draw_target(worker),
         };
         let prepared = self.prepared(route, target).ok_or(Failure::NoRoute)?;
-        let callee = definition.targets[target]
-            .callee
-            .as_deref()
-            .ok_or(Failure::NoRoute)?;
+        let callee = definition.targets[target].callee.as_deref().ok_or(Failure::NoRoute)?;
         self.count_in(prepared.http.clone());
         if self.is_async(trigger) {
             let text = "async invocation is not enabled on this cluster";
@@ -319,16 +264,10 @@ impl Planning<'_> {
 
         // A router sits behind an ingress, so until proxies are named, every peer counts as one.
         let trusted = self.sender.trusted || worker.settings.borrow().trusted_proxies.is_empty();
-        let sender = Sender {
-            trusted,
-            ..self.sender
-        };
+        let sender = Sender { trusted, ..self.sender };
         let span = (!head.asks_for_websocket()).then_some(&self.request.span);
-        let seen_path = path::rewrite(
-            escaped.as_bytes(),
-            trigger.rewrite,
-            settings.matches_encoded_path,
-        );
+        let seen_path =
+            path::rewrite(escaped.as_bytes(), trigger.rewrite, settings.matches_encoded_path);
         let mut parameters = Ok(());
         let host = head.write(seen_path, self.out, |out| {
             forward::write_fields(head, sender, self.request.id(), span, out);
@@ -344,10 +283,7 @@ impl Planning<'_> {
         let mut call = Call::new(route.clone(), target);
         call.instance_host = Some(host);
         call.time_limit = Some(callee.time_limit);
-        call.sticky_key = callee
-            .sticky
-            .as_ref()
-            .and_then(|source| StickyKey::of(source, head));
+        call.sticky_key = callee.sticky.as_ref().and_then(|source| StickyKey::of(source, head));
         call.series = Some(prepared.calls.clone());
         Ok(call)
     }
@@ -365,10 +301,8 @@ impl Planning<'_> {
     #[inline]
     fn prepared<'r>(&self, route: &'r LiveRoute, target: usize) -> Option<&'r Prepared> {
         let definition = &route.definition;
-        let (trigger, callee) = (
-            definition.trigger.as_ref()?,
-            definition.targets.get(target)?.callee.as_ref()?,
-        );
+        let (trigger, callee) =
+            (definition.trigger.as_ref()?, definition.targets.get(target)?.callee.as_ref()?);
         let series = |key| self.worker.router_stats.series(key, self.worker.now());
         Some(route.targets[target].prepared.get_or_init(|| {
             let lacks_slash =
@@ -394,9 +328,7 @@ impl Planning<'_> {
 
     fn count_as(&mut self, path: &str) {
         let key = SeriesKey::Http { path: path.into() };
-        self.count_in(Some(
-            self.worker.router_stats.series(key, self.worker.now()),
-        ));
+        self.count_in(Some(self.worker.router_stats.series(key, self.worker.now())));
     }
 
     #[inline]

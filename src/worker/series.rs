@@ -34,9 +34,7 @@ impl RouterCounts {
     }
 
     pub fn count_failure(&self, error: ProxyError) {
-        self.failures
-            .borrow_mut()
-            .add((error.component, error.reason), 1);
+        self.failures.borrow_mut().add((error.component, error.reason), 1);
     }
 
     /// A request was admitted without asking control.

@@ -49,10 +49,7 @@ impl Spares {
     /// An empty buffer of [`BUFFER_BYTES`].
     #[inline]
     pub fn take_buffer(&self) -> Vec<u8> {
-        self.buffers
-            .borrow_mut()
-            .pop()
-            .unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES))
+        self.buffers.borrow_mut().pop().unwrap_or_else(|| Vec::with_capacity(BUFFER_BYTES))
     }
 
     #[inline]
@@ -76,19 +73,16 @@ impl Spares {
     /// The pool that all who ask for this address share.
     pub fn pool_at(&self, address: &Address) -> Rc<Pool> {
         let mut pools = self.by_address.borrow_mut();
-        pools
-            .get(address)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                if pools.len() == pools.capacity() {
-                    pools.retain(|_, pool| pool.strong_count() > 0);
-                    let live = pools.len();
-                    pools.reserve(live);
-                }
-                let pool = Rc::default();
-                pools.insert(address.clone(), Rc::downgrade(&pool));
-                pool
-            })
+        pools.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if pools.len() == pools.capacity() {
+                pools.retain(|_, pool| pool.strong_count() > 0);
+                let live = pools.len();
+                pools.reserve(live);
+            }
+            let pool = Rc::default();
+            pools.insert(address.clone(), Rc::downgrade(&pool));
+            pool
+        })
     }
 
     /// `None` if descriptors are short. The body is then copied.
@@ -115,9 +109,7 @@ impl Spares {
     pub fn note_rest(&self, worker: &Worker) {
         self.rests.update(|rests| rests + 1);
         if self.rests.get() >= RESTS_PER_TRIM {
-            worker
-                .alarms
-                .expect(worker.now() + Duration::from_millis(250));
+            worker.alarms.expect(worker.now() + Duration::from_millis(250));
         }
     }
 

@@ -42,25 +42,15 @@ pub fn start(
     let count = count.map_or_else(thread::available_parallelism, Ok)?.get();
     let on_epoll = |reason: String| {
         let workers = start_all(count, Reactor::epoll, &reporter)??;
-        Ok(Started {
-            workers,
-            driver: format!("epoll ({reason})"),
-        })
+        Ok(Started { workers, driver: format!("epoll ({reason})") })
     };
     if io == Io::Epoll {
         return on_epoll("asked for".into());
     }
     match start_all(count, Reactor::uring, &reporter)? {
         Ok(workers) => {
-            let reason = if io == Io::Uring {
-                "asked for"
-            } else {
-                "available"
-            };
-            Ok(Started {
-                workers,
-                driver: format!("io_uring ({reason})"),
-            })
+            let reason = if io == Io::Uring { "asked for" } else { "available" };
+            Ok(Started { workers, driver: format!("io_uring ({reason})") })
         }
         Err(error) if io == Io::Uring => Err(StartError::NoRing(error)),
         Err(error) => on_epoll(format!("io_uring is unavailable: {}", explain(&error))),
@@ -90,20 +80,18 @@ fn start_all(
         let (built, outcome) = mpsc::channel();
         let (go_ahead, permission) = mpsc::channel();
         let (workers, reporter) = (workers.clone(), reporter.clone());
-        thread::Builder::new()
-            .name(format!("worker-{number}"))
-            .spawn(move || {
-                // A sandbox may forbid pinning. The worker is only slower without it.
-                let _ = cpu::pin_this_thread(cpu);
-                match build() {
-                    Ok(reactor) => {
-                        if built.send(Ok(())).is_ok() && permission.recv().is_ok() {
-                            run(reactor, Worker::new(number, workers, reporter), inbox);
-                        }
+        thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
+            // A sandbox may forbid pinning. The worker is only slower without it.
+            let _ = cpu::pin_this_thread(cpu);
+            match build() {
+                Ok(reactor) => {
+                    if built.send(Ok(())).is_ok() && permission.recv().is_ok() {
+                        run(reactor, Worker::new(number, workers, reporter), inbox);
                     }
-                    Err(error) => _ = built.send(Err(error)),
                 }
-            })?;
+                Err(error) => _ = built.send(Err(error)),
+            }
+        })?;
         if let Err(error) = outcome.recv().map_err(io::Error::other)? {
             return Ok(Err(error));
         }

@@ -66,15 +66,11 @@ impl Tables {
     #[inline]
     pub fn seat(&self, lease: LeaseId, function: &str) -> Option<&Rc<LiveFunction>> {
         let mut seats = self.seats.get(&lease)?.iter();
-        seats
-            .find(|(at, _)| &**at == function)
-            .map(|(_, seat)| seat)
+        seats.find(|(at, _)| &**at == function).map(|(_, seat)| seat)
     }
 
     pub fn fail_all_waiters(&self, failure: Failure) {
-        self.functions
-            .values()
-            .for_each(|it| it.fail_waiters(failure));
+        self.functions.values().for_each(|it| it.fail_waiters(failure));
     }
 
     pub fn stats(&self) -> Vec<(FunctionName, FunctionStats)> {
@@ -117,8 +113,7 @@ impl Tables {
                         && let Some(mut seats) = self.seats.remove(&seat.lease)
                     {
                         seats.retain(|(_, it)| !it.is_removed.get());
-                        self.seats
-                            .extend((!seats.is_empty()).then_some((seat.lease, seats)));
+                        self.seats.extend((!seats.is_empty()).then_some((seat.lease, seats)));
                     }
                 }
             }
@@ -152,18 +147,11 @@ impl Tables {
     pub fn look_up_targets(&self, definition: &Arc<Route>) -> Option<Rc<LiveRoute>> {
         let look_up = |target: &Target| {
             let function = self.function(&target.function)?.clone();
-            Some(LiveTarget {
-                function,
-                prepared: OnceCell::new(),
-            })
+            Some(LiveTarget { function, prepared: OnceCell::new() })
         };
         Some(Rc::new(LiveRoute {
             definition: definition.clone(),
-            targets: definition
-                .targets
-                .iter()
-                .map(look_up)
-                .collect::<Option<_>>()?,
+            targets: definition.targets.iter().map(look_up).collect::<Option<_>>()?,
             guard: OnceCell::new(),
         }))
     }

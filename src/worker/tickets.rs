@@ -31,27 +31,17 @@ pub struct Stub<T: 'static> {
 
 impl<T> Default for Tickets<T> {
     fn default() -> Self {
-        Self {
-            issued: Cell::new(0),
-            open: RefCell::default(),
-        }
+        Self { issued: Cell::new(0), open: RefCell::default() }
     }
 }
 
 impl<T> Tickets<T> {
     pub fn issue(&'static self, worker: &Worker) -> Stub<T> {
         self.issued.update(|issued| issued + 1);
-        let ticket = Ticket {
-            worker: worker.number,
-            number: self.issued.get(),
-        };
+        let ticket = Ticket { worker: worker.number, number: self.issued.get() };
         let (sender, answer) = oneshot::channel();
         self.open.borrow_mut().insert(ticket.number, sender);
-        Stub {
-            ticket,
-            tickets: self,
-            answer,
-        }
+        Stub { ticket, tickets: self, answer }
     }
 
     pub fn settle(&self, ticket: Ticket, answer: T) {
@@ -96,10 +86,9 @@ impl Drop for Place {
             let function = self.function.clone();
             match self.holder {
                 Some(owner) => worker.send(owner, PeerOrder::Withdraw(function, ticket)),
-                None => worker.reporter.send(Report::Executor(
-                    function,
-                    ExecutorReport::Abandoned(ticket),
-                )),
+                None => worker
+                    .reporter
+                    .send(Report::Executor(function, ExecutorReport::Abandoned(ticket))),
             }
         }
     }
@@ -127,29 +116,19 @@ impl Worker {
                 .map_err(|_| Failure::Overloaded)?;
             Some(owner)
         };
-        let _place = Place {
-            worker: self,
-            function: name,
-            ticket,
-            holder,
-        };
+        let _place = Place { worker: self, function: name, ticket, holder };
         (&mut stub).await
     }
 
     pub fn answer(&self, ticket: Ticket, outcome: Result<Arc<Loan>, Failure>) {
-        self.send(
-            ticket.worker,
-            PeerOrder::Admit(ticket, outcome.map_err(Refusal::from)),
-        );
+        self.send(ticket.worker, PeerOrder::Admit(ticket, outcome.map_err(Refusal::from)));
     }
 
     /// If nobody waits any more, dropping the permit passes its slot on.
     pub fn admit(&'static self, ticket: Ticket, outcome: Result<Arc<Loan>, Refusal>) {
         let outcome = outcome.map(|loan| {
             let tables = self.tables.borrow();
-            let known = tables
-                .function(&loan.function)
-                .and_then(|f| f.instance(loan.instance));
+            let known = tables.function(&loan.function).and_then(|f| f.instance(loan.instance));
             // It is lent for this request alone, or the queue's owner has heard of it first.
             Permit::new(self, known.unwrap_or_else(|| Instance::new(loan)), true)
         });

@@ -20,11 +20,7 @@ pub struct Session {
 impl Session {
     pub fn accept(tls: &Tls) -> Option<Box<Self>> {
         let connection = ServerConnection::new(tls.server.clone()).ok()?;
-        Some(Box::new(Self {
-            connection,
-            taken: 0,
-            is_unheard: true,
-        }))
+        Some(Box::new(Self { connection, taken: 0, is_unheard: true }))
     }
 
     /// Whether nothing has come from the client yet.
@@ -36,12 +32,8 @@ impl Session {
     pub fn decrypt(&mut self, mut raw: &[u8], plain: &mut Vec<u8>) -> Result<(), End> {
         self.is_unheard = false;
         while !raw.is_empty() {
-            self.connection
-                .read_tls(&mut raw)
-                .map_err(|_| End::Broken)?;
-            self.connection
-                .process_new_packets()
-                .map_err(|_| End::Broken)?;
+            self.connection.read_tls(&mut raw).map_err(|_| End::Broken)?;
+            self.connection.process_new_packets().map_err(|_| End::Broken)?;
             let mut reader = self.connection.reader();
             while let Ok(piece) = reader.fill_buf() {
                 if piece.is_empty() {
@@ -61,10 +53,7 @@ impl Session {
     }
 
     pub fn send_records(&mut self, socket: &Socket, flags: SendFlags) -> Result<usize, Errno> {
-        let mut sink = Sink {
-            socket,
-            flags: flags | SendFlags::NOSIGNAL,
-        };
+        let mut sink = Sink { socket, flags: flags | SendFlags::NOSIGNAL };
         self.connection
             .write_tls(&mut sink)
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
@@ -103,12 +92,9 @@ impl Write for Sink<'_> {
     fn write_vectored(&mut self, records: &[IoSlice]) -> io::Result<usize> {
         match records {
             [only] => self.write(only),
-            _ => Ok(sendmsg(
-                self.socket,
-                records,
-                &mut SendAncillaryBuffer::default(),
-                self.flags,
-            )?),
+            _ => {
+                Ok(sendmsg(self.socket, records, &mut SendAncillaryBuffer::default(), self.flags)?)
+            }
         }
     }
 

@@ -173,9 +173,8 @@ impl Wire {
         flags: SendFlags,
     ) -> Poll<io::Result<usize>> {
         let Some(tls) = &mut self.tls else {
-            return self.poll_write_with(cx, |socket| {
-                send(socket, bytes, flags | SendFlags::NOSIGNAL)
-            });
+            return self
+                .poll_write_with(cx, |socket| send(socket, bytes, flags | SendFlags::NOSIGNAL));
         };
         tls.encrypt(bytes)?;
         ready!(self.poll_records(cx, flags))?;
@@ -240,11 +239,7 @@ impl Wire {
                     return Poll::Ready(self.note_move(result));
                 }
             }
-            if self
-                .readable
-                .poll_readable(cx, self.receiver.socket())
-                .is_pending()
-            {
+            if self.readable.poll_readable(cx, self.receiver.socket()).is_pending() {
                 self.streak = 0;
                 return Poll::Pending;
             }

@@ -50,11 +50,7 @@ impl Event {
         let sent = self.timestamp.filter(|_| self.verb == Verb::KeepAlive);
         let age = sent.map_or(0, |sent| unix_now.saturating_sub(sent.unsigned_abs()));
         let deadline = now + ttl.saturating_sub(Duration::from_secs(age));
-        Call {
-            verb: self.verb,
-            id: self.id,
-            origin: Origin::Event { revision, deadline },
-        }
+        Call { verb: self.verb, id: self.id, origin: Origin::Event { revision, deadline } }
     }
 }
 

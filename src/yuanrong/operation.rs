@@ -65,18 +65,11 @@ pub struct Reply {
 
 impl Reply {
     fn new(code: i32, message: impl Into<String>) -> Self {
-        Self {
-            status: StatusCode::OK,
-            code,
-            message: message.into(),
-        }
+        Self { status: StatusCode::OK, code, message: message.into() }
     }
 
     pub fn refusal(status: StatusCode, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            ..Self::new(REFUSED, message)
-        }
+        Self { status, ..Self::new(REFUSED, message) }
     }
 
     /// The caller may try again.
@@ -95,10 +88,9 @@ impl Reply {
                 StatusCode::BAD_REQUEST,
                 format!("the id is longer than {MAX_ID_BYTES} bytes"),
             ),
-            Outcome::Foreign => Self::refusal(
-                StatusCode::FORBIDDEN,
-                "the lease was created with another key",
-            ),
+            Outcome::Foreign => {
+                Self::refusal(StatusCode::FORBIDDEN, "the lease was created with another key")
+            }
             Outcome::Full => Self::unavailable("there are as many leases as `maxLeases` allows"),
             Outcome::StoreDown => Self::unavailable("etcd is unavailable"),
             Outcome::KillPending => {

@@ -36,10 +36,9 @@ pub fn response(reply: &Reply) -> (StatusCode, Vec<u8>) {
         // These words go with all three routes.
         StatusCode::OK if *code == SUCCEEDED => encode(0, "success create lease".into()),
         StatusCode::OK => encode(MANAGER_REFUSED, format!("code: {code}, message: {message}")),
-        StatusCode::SERVICE_UNAVAILABLE => encode(
-            MANAGER_UNAVAILABLE,
-            format!("failed to create new lease, err: {message}"),
-        ),
+        StatusCode::SERVICE_UNAVAILABLE => {
+            encode(MANAGER_UNAVAILABLE, format!("failed to create new lease, err: {message}"))
+        }
         status => return (status, Vec::new()),
     };
     (StatusCode::OK, body)

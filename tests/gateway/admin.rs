@@ -6,13 +6,7 @@ use crate::support::*;
 fn admin_paths_belong_to_the_admin_listener_alone(io: Io) {
     let server = Server::named("the function");
     let gateway = Gateway::proxy(io, &server, "");
-    for path in [
-        "/healthz",
-        "/readyz",
-        "/metrics",
-        "/api/functions",
-        "/api/routes",
-    ] {
+    for path in ["/healthz", "/readyz", "/metrics", "/api/functions", "/api/routes"] {
         gateway.admin(path).ok();
         assert_eq!(gateway.get(path).text(), "the function");
     }
@@ -39,9 +33,7 @@ fn counters_add_up_across_workers_and_survive_a_reload(io: Io) {
         (0..times).for_each(|_| _ = gateway.get(path));
     }
     gateway.reload(&config("timeout: 9s").replace("/dead:", "/moved:"));
-    wait_until("the reload", || {
-        gateway.admin("/api/routes").text().contains("/moved")
-    });
+    wait_until("the reload", || gateway.admin("/api/routes").text().contains("/moved"));
 
     gateway.wait_for_metric("fngate_requests_total function=live code=200", 7);
     gateway.wait_for_metric("fngate_requests_total function=dead code=502", 4);
@@ -60,30 +52,18 @@ fn gauges_and_listings_show_what_is_happening_now(io: Io) {
     gateway.wait_for_metric("fngate_requests_queued function=f", 3);
     gateway.wait_for_metric("fngate_instances function=f state=ready", 1);
     let listing = gateway.admin("/api/functions").ok().json().to_string();
-    assert!(
-        listing.contains(&format!("\"pid\":{}", instance.0)),
-        "{listing}"
-    );
+    assert!(listing.contains(&format!("\"pid\":{}", instance.0)), "{listing}");
 
     gateway.sandbox.open_gate("answer");
-    clients
-        .into_iter()
-        .for_each(|mut client| _ = client.reply().ok());
+    clients.into_iter().for_each(|mut client| _ = client.reply().ok());
 }
 
 #[apply(both_drivers)]
 fn a_web_page_cannot_reach_the_admin_listener(io: Io) {
     let gateway = Gateway::serve(io, "functions: {}\nroutes: {}\n");
     let own = gateway.admin_address;
-    for headers in [
-        "Host: rebound.test".into(),
-        format!("Host: {own}|Origin: http://page.test"),
-    ] {
+    for headers in ["Host: rebound.test".into(), format!("Host: {own}|Origin: http://page.test")] {
         let request = format!("GET /api/functions HTTP/1.1|{headers}||");
-        assert_eq!(
-            Wire::connect(own).send(&request).reply().status(),
-            403,
-            "{headers}"
-        );
+        assert_eq!(Wire::connect(own).send(&request).reply().status(), 403, "{headers}");
     }
 }

@@ -19,9 +19,7 @@ fn assert_turned_away(gateway: &Gateway) {
 fn a_burst_starts_exactly_the_instances_that_it_needs(io: Io) {
     let config = process_config("listen-after=listen", "concurrency: 50, max: 10");
     let gateway = Setup::new(io, &config).flag("--workers", 4).start();
-    let clients: Vec<_> = (0..100)
-        .map(|_| gateway.send_get("/?until=answer"))
-        .collect();
+    let clients: Vec<_> = (0..100).map(|_| gateway.send_get("/?until=answer")).collect();
     gateway.wait_for_metric("fngate_requests_in_flight", 100);
     gateway.sandbox.open_gate("listen");
     gateway.sandbox.wait_for_events("request", 100);
@@ -35,14 +33,10 @@ fn a_burst_starts_exactly_the_instances_that_it_needs(io: Io) {
 #[apply(both_drivers)]
 fn a_function_without_a_limit_starts_once_for_any_burst(io: Io) {
     let gateway = Gateway::with_process(io, "", "");
-    let clients: Vec<_> = (0..50)
-        .map(|_| gateway.send_get("/?until=answer"))
-        .collect();
+    let clients: Vec<_> = (0..50).map(|_| gateway.send_get("/?until=answer")).collect();
     gateway.sandbox.wait_for_events("request", 50);
     gateway.sandbox.open_gate("answer");
-    clients
-        .into_iter()
-        .for_each(|mut client| _ = client.reply().ok());
+    clients.into_iter().for_each(|mut client| _ = client.reply().ok());
     assert_eq!(gateway.sandbox.events("start").len(), 1);
 }
 
@@ -59,24 +53,9 @@ fn the_queue_is_first_come_first_served_and_bounded(io: Io) {
     assert_turned_away(&gateway);
 
     gateway.sandbox.open_gate("answer");
-    clients
-        .iter_mut()
-        .for_each(|client| _ = client.reply().ok());
-    let served: Vec<_> = gateway
-        .sandbox
-        .events("request")
-        .into_iter()
-        .map(|e| e.1)
-        .collect();
-    assert_eq!(
-        served,
-        [
-            "request /0?until=answer",
-            "request /1",
-            "request /2",
-            "request /3"
-        ]
-    );
+    clients.iter_mut().for_each(|client| _ = client.reply().ok());
+    let served: Vec<_> = gateway.sandbox.events("request").into_iter().map(|e| e.1).collect();
+    assert_eq!(served, ["request /0?until=answer", "request /1", "request /2", "request /3"]);
 }
 
 #[apply(both_drivers)]
@@ -94,13 +73,8 @@ fn a_free_slot_is_found_from_any_worker(io: Io) {
     let gateway = Gateway::with_process(io, "", "concurrency: 1, min: 2, max: 2");
     let mut long = gateway.send_get("/?until=answer");
     let busy = gateway.sandbox.wait_for_events("request", 1)[0];
-    let others: HashSet<_> = (0..50)
-        .map(|_| Process::behind(gateway.get("/")).0)
-        .collect();
-    assert!(
-        others.len() == 1 && !others.contains(&busy.0),
-        "{others:?} beside {busy:?}"
-    );
+    let others: HashSet<_> = (0..50).map(|_| Process::behind(gateway.get("/")).0).collect();
+    assert!(others.len() == 1 && !others.contains(&busy.0), "{others:?} beside {busy:?}");
     gateway.sandbox.open_gate("answer");
     long.reply().ok();
 }
@@ -111,19 +85,12 @@ fn limits_are_exact_while_workers_contend(io: Io) {
     let gateway = Setup::new(io, &config).flag("--workers", 4).start();
     let call_often = || {
         let mut client = gateway.connect();
-        let at_once = |_| {
-            client.get("/?sleep=5").ok().json()["atOnce"]
-                .as_u64()
-                .unwrap()
-        };
+        let at_once = |_| client.get("/?sleep=5").ok().json()["atOnce"].as_u64().unwrap();
         (0..40).map(at_once).max().unwrap()
     };
     let most_at_once = thread::scope(|scope| {
         let callers: Vec<_> = (0..12).map(|_| scope.spawn(call_often)).collect();
-        callers
-            .into_iter()
-            .map(|caller| caller.join().unwrap())
-            .max()
+        callers.into_iter().map(|caller| caller.join().unwrap()).max()
     });
     assert_eq!(most_at_once, Some(2));
     gateway.sandbox.wait_for_events("start", 3);
@@ -136,9 +103,7 @@ fn a_wait_for_a_slot_ends_at_the_timeout(io: Io) {
     let gateway = Gateway::proxy(io, &upstream, "concurrency: 1, timeout: 1s");
     let _holds_the_slot = gateway.tunnel(&upstream);
     let start = Instant::now();
-    gateway
-        .get("/")
-        .assert_failure(504, "gateway", "queue_timeout");
+    gateway.get("/").assert_failure(504, "gateway", "queue_timeout");
     assert_lasted(start, ms(1000));
 }
 
@@ -151,15 +116,10 @@ fn clients_that_give_up_during_a_start_leave_no_slot_taken(io: Io) {
     gateway.wait_for_metric("fngate_requests_in_flight", 0);
 
     gateway.sandbox.open_gate("listen");
-    let patient = [
-        gateway.send_get("/?until=answer"),
-        gateway.send_get("/?until=answer"),
-    ];
+    let patient = [gateway.send_get("/?until=answer"), gateway.send_get("/?until=answer")];
     gateway.sandbox.wait_for_events("request /?", 2);
     gateway.sandbox.open_gate("answer");
-    patient
-        .into_iter()
-        .for_each(|mut client| _ = client.reply().ok());
+    patient.into_iter().for_each(|mut client| _ = client.reply().ok());
     assert_eq!(gateway.sandbox.events("request /gone"), []);
 }
 
@@ -182,12 +142,8 @@ fn lasting_overload_costs_bounded_memory_and_spares_other_functions(io: Io) {
     let held = [gateway.tunnel(&slow), gateway.tunnel(&slow)];
     let wave = || {
         let mut clients: Vec<_> = (0..100).map(|_| gateway.connect()).collect();
-        clients
-            .iter_mut()
-            .for_each(|client| _ = client.send_post("/gone", &[b'x'; 1000]));
-        wait_for_value("refusals", 50, || {
-            clients.iter().filter(|c| !c.is_quiet()).count()
-        });
+        clients.iter_mut().for_each(|client| _ = client.send_post("/gone", &[b'x'; 1000]));
+        wait_for_value("refusals", 50, || clients.iter().filter(|c| !c.is_quiet()).count());
         gateway.get("/other").ok();
         drop(clients);
         gateway.wait_for_metric(QUEUED, 0);

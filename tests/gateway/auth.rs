@@ -15,9 +15,7 @@ fn config(server: &Server, route: &str) -> String {
 }
 
 fn ask(gateway: &Gateway, method: &str, fields: &str) -> Message {
-    gateway
-        .send(&format!("{method} /in HTTP/1.1|Host: a|{fields}||"))
-        .reply()
+    gateway.send(&format!("{method} /in HTTP/1.1|Host: a|{fields}||")).reply()
 }
 
 fn with_token(
@@ -34,22 +32,12 @@ fn with_token(
 fn keys_come_from_files_and_variables_and_stop_at_the_gateway(io: Io) {
     let (server, sandbox) = (Server::named("hello"), Sandbox::new());
     sandbox.configure(&config(&server, "auth: {keys: [{file: keys}, {env: KEY}]}"));
-    sandbox.write(
-        "site/keys",
-        "\u{feff}first\r\n\r\n# the old one\r\n second \r\n",
-    );
+    sandbox.write("site/keys", "\u{feff}first\r\n\r\n# the old one\r\n second \r\n");
     let gateway = Setup::within(io, sandbox).env("KEY", "third").start();
-    for field in [
-        "Authorization: bearer first",
-        "X-Api-Key: second",
-        "X-Api-Key: third",
-    ] {
+    for field in ["Authorization: bearer first", "X-Api-Key: second", "X-Api-Key: third"] {
         ask(&gateway, "GET", field).ok();
         assert_eq!(
-            (
-                server.last().header("authorization"),
-                server.last().header("x-api-key")
-            ),
+            (server.last().header("authorization"), server.last().header("x-api-key")),
             (None, None)
         );
     }
@@ -59,9 +47,7 @@ fn keys_come_from_files_and_variables_and_stop_at_the_gateway(io: Io) {
     ask(&gateway, "GET", "X-Api-Key: firs").assert_failure(401, "client", "bad_credentials");
 
     gateway.sandbox.write("site/keys", "fourth");
-    wait_for_value("the old key", 401, || {
-        ask(&gateway, "GET", "X-Api-Key: first").status()
-    });
+    wait_for_value("the old key", 401, || ask(&gateway, "GET", "X-Api-Key: first").status());
     ask(&gateway, "GET", "X-Api-Key: fourth").ok();
     assert!(
         !gateway.log().contains("firs") && !gateway.admin("/api/routes").text().contains("fourth")
@@ -75,10 +61,7 @@ functions:
   f:
     run: echo \"[$KEY|$OTHER]\" > seen; exec $FUNCTION
 routes: {/*: {to: f, auth: {keys: {env: KEY}}}}";
-    let gateway = Setup::new(io, config)
-        .env("KEY", "k")
-        .env("OTHER", "o")
-        .start();
+    let gateway = Setup::new(io, config).env("KEY", "k").env("OTHER", "o").start();
     assert_eq!(gateway.get("/").status(), 401);
     assert_eq!(gateway.sandbox.processes(), [gateway.process]);
     ask(&gateway, "GET", "X-Api-Key: k").ok();
@@ -91,10 +74,7 @@ fn no_spelling_of_a_guarded_path_reaches_an_open_route() {
     let routes = "/admin/*: {to: f, auth: {keys: k}}, '/a:b': {to: f, auth: {keys: k}}, /*: f";
     let gateway = Gateway::serve(
         Io("auto"),
-        &format!(
-            "functions: {{f: {{upstream: '{}'}}}}\nroutes: {{{routes}}}",
-            server
-        ),
+        &format!("functions: {{f: {{upstream: '{}'}}}}\nroutes: {{{routes}}}", server),
     );
     let statuses = [
         "//%61dmin/x",
@@ -113,9 +93,7 @@ fn no_spelling_of_a_guarded_path_reaches_an_open_route() {
 fn a_token_needs_the_secret_the_issuer_the_audience_and_its_time(io: Io) {
     let server = Server::named("hello");
     let route = "auth: {jwt: {secret: {env: JWT}, issuer: us, audience: api}}";
-    let gateway = Setup::new(io, &config(&server, route))
-        .env("JWT", SECRET)
-        .start();
+    let gateway = Setup::new(io, &config(&server, route)).env("JWT", SECRET).start();
     let signed = |secret: &str, claims| {
         with_token(
             &gateway,
@@ -147,12 +125,7 @@ fn a_key_does_not_vouch_for_a_token() {
     let route = format!("auth: {{keys: k, jwt: {{secret: {SECRET}}}}}");
     let gateway = Gateway::serve(Io("auto"), &config(&server, &route));
     for other in ["forged.jwt.x", "k"] {
-        ask(
-            &gateway,
-            "GET",
-            &format!("X-Api-Key: k|Authorization: Bearer {other}"),
-        )
-        .ok();
+        ask(&gateway, "GET", &format!("X-Api-Key: k|Authorization: Bearer {other}")).ok();
         assert_eq!(server.last().header("authorization"), None);
     }
 }
@@ -163,16 +136,8 @@ fn each_kind_of_public_key_verifies_and_is_never_a_shared_secret() {
     let server = Server::named("hello");
     for (kind, algorithm, read) in [
         ("RSA", Algorithm::RS256, EncodingKey::from_rsa_pem as Read),
-        (
-            "EC -pkeyopt ec_paramgen_curve:P-256",
-            Algorithm::ES256,
-            EncodingKey::from_ec_pem,
-        ),
-        (
-            "EC -pkeyopt ec_paramgen_curve:P-384",
-            Algorithm::ES384,
-            EncodingKey::from_ec_pem,
-        ),
+        ("EC -pkeyopt ec_paramgen_curve:P-256", Algorithm::ES256, EncodingKey::from_ec_pem),
+        ("EC -pkeyopt ec_paramgen_curve:P-384", Algorithm::ES384, EncodingKey::from_ec_pem),
         ("ED25519", Algorithm::EdDSA, EncodingKey::from_ed_pem),
     ] {
         let sandbox = Sandbox::new();
@@ -180,11 +145,8 @@ fn each_kind_of_public_key_verifies_and_is_never_a_shared_secret() {
         let line = format!(
             "openssl genpkey -algorithm {kind} | tee private | openssl pkey -pubout > public"
         );
-        let made = sandbox
-            .command("sh")
-            .current_dir(sandbox.path("site"))
-            .args(["-c", &line])
-            .output();
+        let made =
+            sandbox.command("sh").current_dir(sandbox.path("site")).args(["-c", &line]).output();
         assert!(made.unwrap().status.success());
         let [private, public] =
             ["site/private", "site/public"].map(|it| std::fs::read(sandbox.path(it)).unwrap());
@@ -219,36 +181,23 @@ fn a_listed_origin_passes_its_preflight_and_can_read_even_a_refusal(io: Io) {
         ("headers", "x-api-key"),
         ("credentials", "true"),
     ] {
-        assert_eq!(
-            allowed.header(&format!("access-control-allow-{name}")),
-            Some(value)
-        );
+        assert_eq!(allowed.header(&format!("access-control-allow-{name}")), Some(value));
     }
     preflight("https://evil.test", "PUT").assert_failure(403, "client", "origin_not_allowed");
     assert_eq!(preflight("https://app.test", "DELETE").status(), 405);
     assert!(server.seen().is_empty());
 
     for (key, status) in [("k", 200), ("wrong", 401)] {
-        let reply = ask(
-            &gateway,
-            "GET",
-            &format!("Origin: https://app.test|X-Api-Key: {key}"),
-        );
+        let reply = ask(&gateway, "GET", &format!("Origin: https://app.test|X-Api-Key: {key}"));
         assert_eq!(
             (reply.status(), reply.header("access-control-allow-origin")),
             (status, Some("https://app.test"))
         );
-        assert_eq!(
-            reply.header("access-control-expose-headers"),
-            Some("x-total")
-        );
+        assert_eq!(reply.header("access-control-expose-headers"), Some("x-total"));
     }
     let other = ask(&gateway, "GET", "Origin: https://evil.test|X-Api-Key: k");
     assert_eq!(
-        (
-            other.header("access-control-allow-origin"),
-            other.header("vary")
-        ),
+        (other.header("access-control-allow-origin"), other.header("vary")),
         (None, Some("Origin"))
     );
 }
@@ -270,9 +219,6 @@ fn an_auth_that_could_let_anyone_in_is_refused_without_showing_secrets() {
         sandbox.configure(&config(&server, route));
         let (status, output) = sandbox.fngate(&["check"]);
         assert_eq!(status, Some(1), "{route}");
-        assert!(
-            output.contains(words) && !output.to_lowercase().contains("hunter2"),
-            "{output}"
-        );
+        assert!(output.contains(words) && !output.to_lowercase().contains("hunter2"), "{output}");
     }
 }

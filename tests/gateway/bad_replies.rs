@@ -72,17 +72,12 @@ fn a_silent_function_gets_504_and_the_log_names_the_limit(io: Io) {
     let start = Instant::now();
     let mut client = gateway.send_get("/");
     let (mut function, _) = upstream.receive();
-    client
-        .reply()
-        .assert_failure(504, "function", "function_timeout");
+    client.reply().assert_failure(504, "function", "function_timeout");
     assert_lasted(start, ms(500));
     function.expect_end();
     upstream.assert_no_new_connection();
     let line = gateway.wait_for_log(&["function_timeout"]);
-    assert!(
-        line.replace("function_timeout", "").contains("timeout"),
-        "{line}"
-    );
+    assert!(line.replace("function_timeout", "").contains("timeout"), "{line}");
 }
 
 /// Both ends of a chunked reply of which the client has read `hello`.
@@ -130,10 +125,7 @@ fn a_reply_shorter_than_its_length_ends_with_a_close(io: Io) {
     let upstream = Upstream::tcp();
     let gateway = Gateway::proxy(io, &upstream, "");
     let mut client = gateway.send_get("/");
-    upstream
-        .receive()
-        .0
-        .send("HTTP/1.1 200 OK|Content-Length: 10||half");
+    upstream.receive().0.send("HTTP/1.1 200 OK|Content-Length: 10||half");
     assert_eq!(client.head().header("content-length"), Some("10"));
     assert_eq!(client.rest().0, "half");
     gateway.wait_for_failure("reply_cut");

@@ -13,21 +13,10 @@ fn assert_all_refused(io: Io, status: u16, requests: &[&str]) {
         let reply = client.reply();
         assert_eq!(reply.status(), status, "{request:.200}");
         assert_eq!(reply.json()["component"], "client", "{request:.200}");
-        assert_eq!(
-            client.rest(),
-            (String::new(), Ending::Closed),
-            "{request:.200}"
-        );
+        assert_eq!(client.rest(), (String::new(), Ending::Closed), "{request:.200}");
     }
     gateway.get("/good").ok();
-    assert_eq!(
-        server
-            .seen()
-            .iter()
-            .map(Message::target)
-            .collect::<Vec<_>>(),
-        ["/good"]
-    );
+    assert_eq!(server.seen().iter().map(Message::target).collect::<Vec<_>>(), ["/good"]);
 }
 
 #[apply(both_drivers)]
@@ -95,9 +84,7 @@ fn a_malformed_chunk_gets_400_and_a_close(io: Io) {
         let head = "POST / HTTP/1.1|Host: a|Transfer-Encoding: chunked||";
         let mut client = gateway.send(&format!("{head}{body}GET /next HTTP/1.1|Host: a||"));
         println!("body: {body:?}");
-        client
-            .reply()
-            .assert_failure(400, "client", "bad_request_body");
+        client.reply().assert_failure(400, "client", "bad_request_body");
         client.expect_end();
     }
 }
@@ -112,9 +99,7 @@ fn a_body_that_turns_bad_is_cut_off_at_the_function(io: Io) {
     function.expect_chunked("good");
 
     client.send("zz|0||GET /next HTTP/1.1|Host: a||");
-    client
-        .reply()
-        .assert_failure(400, "client", "bad_request_body");
+    client.reply().assert_failure(400, "client", "bad_request_body");
     function.expect_end();
 }
 
@@ -161,10 +146,7 @@ fn a_head_of_64_kib_is_served(io: Io) {
     let server = Server::named("ok");
     let gateway = Gateway::proxy(io, &server, "");
     let cookie = "c".repeat(65_536 - "GET / HTTP/1.1\r\nHost: a\r\nCookie: \r\n\r\n".len());
-    gateway
-        .send(&format!("GET / HTTP/1.1|Host: a|Cookie: {cookie}||"))
-        .reply()
-        .ok();
+    gateway.send(&format!("GET / HTTP/1.1|Host: a|Cookie: {cookie}||")).reply().ok();
     assert!(server.last().header("cookie") == Some(&cookie));
 }
 
@@ -174,9 +156,7 @@ fn a_head_that_trickles_in_times_out(io: Io) {
     let gateway = Gateway::serve(io, &(proxy_config(&server, "") + "headTimeout: 500ms\n"));
     let start = Instant::now();
     let mut client = gateway.send("GET / HTTP/1.1|Host: a|X-Slow: ");
-    wait_until("a reply", || {
-        !client.is_quiet() || client.try_send(b"s").is_err()
-    });
+    wait_until("a reply", || !client.is_quiet() || client.try_send(b"s").is_err());
     assert_lasted(start, ms(500));
     client.reply().assert_failure(408, "client", "head_timeout");
     client.expect_end();
@@ -190,9 +170,7 @@ fn a_body_that_stalls_times_out_and_frees_the_function(io: Io) {
     let mut client = gateway.send("POST / HTTP/1.1|Host: a|Content-Length: 10||half");
     let mut function = upstream.accept();
     function.head();
-    client
-        .reply()
-        .assert_failure(408, "client", "client_stalled");
+    client.reply().assert_failure(408, "client", "client_stalled");
     assert_eq!(function.rest().0, "half");
 }
 
@@ -200,8 +178,7 @@ fn a_body_that_stalls_times_out_and_frees_the_function(io: Io) {
 fn damaged_requests_harm_no_other_connection(io: Io) {
     let server = Upstream::tcp().serve(|mut wire, _| {
         wire.has_more();
-        wire.send("HTTP/1.1 200 OK|Connection: close|Content-Length: 0||")
-            .rest();
+        wire.send("HTTP/1.1 200 OK|Connection: close|Content-Length: 0||").rest();
     });
     let gateway = Gateway::proxy(io, &server, "");
     let mut bystanders = [gateway.connect(), gateway.connect()];

@@ -26,27 +26,14 @@ fn help_and_version_say_what_it_is() {
     assert_eq!(status, Some(0));
     assert_has(&help, &["serve", "run", "check"]);
     let (_, help) = sandbox.fngate(&["serve", "--help"]);
-    assert_has(
-        &help,
-        &[
-            "--listen",
-            "FNGATE_LISTEN",
-            "127.0.0.1:8888",
-            "--drain",
-            "--state",
-        ],
-    );
+    assert_has(&help, &["--listen", "FNGATE_LISTEN", "127.0.0.1:8888", "--drain", "--state"]);
 }
 
 #[test]
 fn check_takes_a_file_or_a_folder_and_touches_nothing() {
     let sandbox = Sandbox::new();
     sandbox.configure(VALID);
-    for arguments in [
-        &["check"][..],
-        &["check", "fngate.yaml"],
-        &["check", "../site"],
-    ] {
+    for arguments in [&["check"][..], &["check", "fngate.yaml"], &["check", "../site"]] {
         assert_eq!(sandbox.fngate(arguments).0, Some(0), "{arguments:?}");
     }
     assert_eq!(std::fs::read_dir(sandbox.path("site")).unwrap().count(), 1);
@@ -62,16 +49,10 @@ fn check_accepts_a_file_saved_on_windows() {
 fn check_shows_the_file_the_line_and_the_fix() {
     let with_key = |key: &str| VALID.replace("routes:", &format!("    {key}\nroutes:"));
     for (config, words) in [
-        (
-            with_key("concurency: 2"),
-            &["fngate.yaml:4", "concurrency"][..],
-        ),
+        (with_key("concurency: 2"), &["fngate.yaml:4", "concurrency"][..]),
         (with_key("idle: soon"), &["fngate.yaml:4", "soon"]),
         (with_key("max: 2"), &["fngate.yaml:", "concurrency"]),
-        (
-            VALID.replace(": hello", ": helo"),
-            &["fngate.yaml:5", "helo", "help"],
-        ),
+        (VALID.replace(": hello", ": helo"), &["fngate.yaml:5", "helo", "help"]),
         (VALID.replace("/hello", "/{open"), &["fngate.yaml:5"]),
         (VALID.replace("    run", "\trun"), &["fngate.yaml:3"]),
     ] {
@@ -111,10 +92,7 @@ fn serve_refuses_a_broken_config(io: Io) {
 #[apply(both_drivers)]
 fn a_port_in_use_is_an_error_and_not_a_second_listener(io: Io) {
     let first = Gateway::serve(io, VALID);
-    for (flag, address) in [
-        ("--listen", first.address),
-        ("--admin", first.admin_address),
-    ] {
+    for (flag, address) in [("--listen", first.address), ("--admin", first.admin_address)] {
         let mut second = Setup::new(io, VALID).flag(flag, address).spawn();
         assert_eq!(second.wait_for_exit(), Some(1));
         assert_has(&second.log(), &[&address.to_string(), "in use"]);
@@ -133,9 +111,7 @@ fn run_serves_one_command_on_every_path(io: Io) {
 
 #[apply(both_drivers)]
 fn a_variable_stands_in_for_a_flag_and_the_flag_wins(io: Io) {
-    let setup = Setup::new(io, VALID)
-        .without_flag("--workers")
-        .env("FNGATE_WORKERS", 3);
+    let setup = Setup::new(io, VALID).without_flag("--workers").env("FNGATE_WORKERS", 3);
     let gateway = setup.env("FNGATE_IO", "auto").start();
     assert_eq!(gateway.workers().len(), 3);
     assert_eq!(gateway.listening["workers"], 3);
@@ -144,9 +120,7 @@ fn a_variable_stands_in_for_a_flag_and_the_flag_wins(io: Io) {
 
 #[apply(both_drivers)]
 fn state_is_kept_beside_the_config_by_default(io: Io) {
-    let gateway = Setup::new(io, &process_config("", ""))
-        .without_flag("--state")
-        .start();
+    let gateway = Setup::new(io, &process_config("", "")).without_flag("--state").start();
     gateway.get("/").ok();
     assert!(gateway.sandbox.path("site/.fngate").is_dir());
 }
@@ -161,9 +135,6 @@ fn the_log_is_plain_text_unless_json_is_asked_for(io: Io) {
     gateway.get("/");
     gateway.wait_for_log(&["start_failed"]);
     for line in gateway.log().lines() {
-        assert!(
-            serde_json::from_str::<serde_json::Value>(line).is_ok(),
-            "{line}"
-        );
+        assert!(serde_json::from_str::<serde_json::Value>(line).is_ok(), "{line}");
     }
 }

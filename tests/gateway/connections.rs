@@ -15,18 +15,10 @@ fn a_few_lasting_connections_spread_evenly_over_the_workers(io: Io) {
     let mut clients_by_worker = HashMap::<String, Vec<Wire>>::new();
     for _ in 0..8 {
         let mut client = gateway.connect();
-        let worker = client
-            .get("/")
-            .ok()
-            .header("x-connection")
-            .unwrap()
-            .to_owned();
+        let worker = client.get("/").ok().header("x-connection").unwrap().to_owned();
         clients_by_worker.entry(worker).or_default().push(client);
     }
-    assert_eq!(
-        clients_by_worker.values().map(Vec::len).collect::<Vec<_>>(),
-        [2; 4]
-    );
+    assert_eq!(clients_by_worker.values().map(Vec::len).collect::<Vec<_>>(), [2; 4]);
 }
 
 #[apply(both_drivers)]
@@ -35,11 +27,8 @@ fn no_client_ever_gets_the_reply_of_another(io: Io) {
         while wire.has_more() {
             let target = wire.request().target().to_owned();
             let _ = wire.try_send(
-                format!(
-                    "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{target}",
-                    target.len()
-                )
-                .as_bytes(),
+                format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{target}", target.len())
+                    .as_bytes(),
             );
         }
     });
@@ -82,10 +71,8 @@ fn idle_clients_are_closed_and_their_descriptors_released(io: Io) {
 
 #[apply(both_drivers)]
 fn a_client_that_never_speaks_is_closed(io: Io) {
-    let gateway = Gateway::serve(
-        io,
-        "functions: {}\nroutes: {}\nclientIdle: 300ms\nheadTimeout: 300ms\n",
-    );
+    let gateway =
+        Gateway::serve(io, "functions: {}\nroutes: {}\nclientIdle: 300ms\nheadTimeout: 300ms\n");
     let _silent = gateway.connect().rest();
     gateway.wait_for_metric("fngate_connections", 0);
 }
@@ -103,9 +90,7 @@ fn the_head_timeout_does_not_run_between_requests(io: Io) {
 const DESCRIPTORS: usize = 128;
 
 fn short_of_descriptors(io: Io, config: &str) -> Gateway {
-    Setup::new(io, config)
-        .under(&["prlimit", &format!("--nofile={DESCRIPTORS}")])
-        .start()
+    Setup::new(io, config).under(&["prlimit", &format!("--nofile={DESCRIPTORS}")]).start()
 }
 
 #[apply(both_drivers)]
@@ -118,11 +103,7 @@ fn idle_clients_make_room_when_descriptors_run_short(io: Io) {
         idle.push(eventually("a newcomer served", || {
             let mut client = gateway.send_get("/");
             let status = client.has_more().then(|| client.reply().status());
-            if status == Some(200) {
-                Ok(client)
-            } else {
-                Err(status)
-            }
+            if status == Some(200) { Ok(client) } else { Err(status) }
         }));
     }
 }
@@ -136,9 +117,7 @@ fn with_no_descriptor_left_it_sheds_load_without_spinning_and_recovers(io: Io) {
     for member in &mut crowd {
         let _ = member.try_send(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n");
     }
-    wait_until("load shed", || {
-        crowd.iter().any(|member| !member.is_quiet())
-    });
+    wait_until("load shed", || crowd.iter().any(|member| !member.is_quiet()));
 
     eventually("a restful half second", || {
         let before = gateway.process.cpu_time();

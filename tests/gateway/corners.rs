@@ -15,9 +15,7 @@ fn an_upload_in_small_chunks_stops_when_the_function_does(io: Io) {
     let mut writer = client.writer();
     let chunk = format!("1000\r\n{}\r\n", "x".repeat(0x1000));
     std::thread::spawn(move || while writer.try_send(chunk.as_bytes()).is_ok() {});
-    client
-        .reply()
-        .assert_failure(504, "function", "function_timeout");
+    client.reply().assert_failure(504, "function", "function_timeout");
     client.stop_sending();
 }
 

@@ -6,9 +6,7 @@ use crate::support::*;
 
 #[apply(both_drivers)]
 fn a_drain_ends_idle_connections_then_calls_then_tunnels_then_processes(io: Io) {
-    let mut gateway = Setup::new(io, &process_config("", ""))
-        .flag("--drain", "3s")
-        .start();
+    let mut gateway = Setup::new(io, &process_config("", "")).flag("--drain", "3s").start();
     let mut idle = gateway.connect();
     idle.get("/").ok();
     let mut tunnel = gateway.send(UPGRADE);
@@ -44,18 +42,14 @@ fn a_drain_serves_those_that_wait_and_ends_with_the_last(io: Io) {
     gateway.process.signal(Signal::INT);
     wait_for_value("/readyz", 503, || gateway.admin("/readyz").status());
     gateway.sandbox.open_gate("listen");
-    clients
-        .into_iter()
-        .for_each(|mut client| _ = client.reply().ok());
+    clients.into_iter().for_each(|mut client| _ = client.reply().ok());
     gateway.expect_clean_exit();
 }
 
 #[apply(both_drivers)]
 fn a_stream_cut_by_the_end_of_a_drain_does_not_look_complete(io: Io) {
     let upstream = Upstream::tcp();
-    let mut gateway = Setup::new(io, &proxy_config(&upstream, ""))
-        .flag("--drain", "200ms")
-        .start();
+    let mut gateway = Setup::new(io, &proxy_config(&upstream, "")).flag("--drain", "200ms").start();
     let mut client = gateway.send_get("/");
     let (mut function, _) = upstream.receive();
     function.send(CHUNKED_HEAD).send_chunk(b"first");
@@ -83,8 +77,6 @@ fn the_port_can_be_bound_again_right_after_a_stop(io: Io) {
     first.send("GET / HTTP/1.0||").rest();
     let address = first.address;
     drop(first);
-    let second = Setup::new(io, &proxy_config(&server, ""))
-        .flag("--listen", address)
-        .start();
+    let second = Setup::new(io, &proxy_config(&server, "")).flag("--listen", address).start();
     second.get("/").ok();
 }

@@ -38,10 +38,7 @@ impl Control {
 }
 
 fn access(store: &Store) -> EtcdAccess {
-    EtcdAccess {
-        endpoints: store.endpoints(),
-        ..EtcdAccess::default()
-    }
+    EtcdAccess { endpoints: store.endpoints(), ..EtcdAccess::default() }
 }
 
 fn put(key: &str, value: &str) -> Vec<Operation> {

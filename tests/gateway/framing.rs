@@ -53,10 +53,7 @@ fn messages_may_arrive_a_byte_at_a_time(io: Io) {
     let gateway = Gateway::proxy(io, &upstream, "");
     let mut client = gateway.connect();
 
-    dribble(
-        &mut client,
-        "POST / HTTP/1.1|Host: a|Transfer-Encoding: chunked||2;e|up|0|A: 1||",
-    );
+    dribble(&mut client, "POST / HTTP/1.1|Host: a|Transfer-Encoding: chunked||2;e|up|0|A: 1||");
     let (mut function, request) = upstream.receive();
     assert_eq!((request.text().as_str(), request.trailers.len()), ("up", 1));
 
@@ -78,10 +75,7 @@ fn bodies_around_every_buffer_size_arrive_whole(io: Io) {
     let (mut client, mut payload) = (gateway.connect(), Payload::default());
     for length in (0..20).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]) {
         let body = payload.take(length);
-        assert!(
-            client.send_post("/", body).reply().ok().body == body,
-            "{length} bytes"
-        );
+        assert!(client.send_post("/", body).reply().ok().body == body, "{length} bytes");
     }
 }
 
@@ -91,9 +85,7 @@ fn pipelined_requests_are_answered_in_order(io: Io) {
         while wire.has_more() {
             let request = wire.request();
             let echo = format!("{} {}", request.target(), request.text());
-            wire.send(CHUNKED_HEAD)
-                .send_chunk(echo.as_bytes())
-                .send("0||");
+            wire.send(CHUNKED_HEAD).send_chunk(echo.as_bytes()).send("0||");
         }
     });
     let gateway = Gateway::serve(io, &proxy_config(&server, "").replace("/*", "/f/*"));
@@ -163,23 +155,11 @@ fn replies_without_a_body_end_at_their_head(io: Io) {
         client.head()
     };
     assert_eq!(exchange("HEAD", CHUNKED_HEAD).status(), 200);
-    assert_eq!(
-        exchange("GET", "HTTP/1.1 304 Same|Transfer-Encoding: chunked||").status(),
-        304
-    );
-    assert_eq!(
-        exchange("GET", "HTTP/1.1 304 Same|Content-Length: 7||").status(),
-        304
-    );
+    assert_eq!(exchange("GET", "HTTP/1.1 304 Same|Transfer-Encoding: chunked||").status(), 304);
+    assert_eq!(exchange("GET", "HTTP/1.1 304 Same|Content-Length: 7||").status(), 304);
     let empty = exchange("GET", "HTTP/1.1 204 No Content||");
     assert_eq!(empty.status(), 204);
-    assert_eq!(
-        (
-            empty.header("content-length"),
-            empty.header("transfer-encoding")
-        ),
-        (None, None)
-    );
+    assert_eq!((empty.header("content-length"), empty.header("transfer-encoding")), (None, None));
     assert_eq!(exchange("GET", OK).status(), 200);
     client.expect("ok");
 }
@@ -202,10 +182,7 @@ fn an_old_client_is_kept_only_if_it_asks(io: Io) {
     assert_eq!(client.rest(), (String::new(), Ending::Closed));
 
     let request = server.last();
-    assert!(
-        request.line.ends_with("1.0") || request.header("host").is_some(),
-        "{request:?}"
-    );
+    assert!(request.line.ends_with("1.0") || request.header("host").is_some(), "{request:?}");
 }
 
 #[apply(both_drivers)]

@@ -13,12 +13,7 @@ fn denying_rings(setup: Setup, errno: &str, allowed: u32) -> Setup {
 }
 
 fn rings(gateway: &Gateway) -> usize {
-    gateway
-        .process
-        .descriptors()
-        .iter()
-        .filter(|target| target.contains("io_uring"))
-        .count()
+    gateway.process.descriptors().iter().filter(|target| target.contains("io_uring")).count()
 }
 
 #[test]
@@ -49,9 +44,7 @@ fn every_worker_serves_when_only_some_get_a_ring() {
         gateway.wait_for_log(&["listening", "epoll", "memory"]);
         assert_eq!(gateway.workers().len(), 4);
         let clients: Vec<_> = (0..8).map(|_| gateway.send_get("/")).collect();
-        clients
-            .into_iter()
-            .for_each(|mut client| _ = client.reply().ok());
+        clients.into_iter().for_each(|mut client| _ = client.reply().ok());
     }
 }
 
@@ -62,10 +55,7 @@ fn io_uring_that_is_demanded_and_denied_is_one_clear_line() {
         let mut launched = denying_rings(setup, "EPERM", allowed).spawn();
         assert_eq!(launched.wait_for_exit(), Some(1));
         let log = launched.log();
-        assert!(
-            log.contains("io_uring") && log.contains("not permitted"),
-            "{log}"
-        );
+        assert!(log.contains("io_uring") && log.contains("not permitted"), "{log}");
         assert_eq!(log.lines().count(), 1, "{log}");
     }
 }
@@ -79,15 +69,8 @@ fn our_cpus() -> Vec<usize> {
 #[apply(both_drivers)]
 fn workers_are_pinned_apart_and_functions_are_not_pinned(io: Io) {
     let gateway = Gateway::with_process(io, "", "");
-    let pins: Vec<_> = gateway
-        .workers()
-        .into_iter()
-        .map(Process::allowed_cpus)
-        .collect();
-    assert!(
-        pins.iter().all(|cpus| cpus.len() == 1) && pins[0] != pins[1],
-        "{pins:?}"
-    );
+    let pins: Vec<_> = gateway.workers().into_iter().map(Process::allowed_cpus).collect();
+    assert!(pins.iter().all(|cpus| cpus.len() == 1) && pins[0] != pins[1], "{pins:?}");
     assert_eq!(Process::behind(gateway.get("/")).allowed_cpus(), our_cpus());
 }
 
@@ -99,11 +82,7 @@ fn workers_keep_to_the_cpus_that_are_allowed(io: Io) {
     };
     for (setup, workers) in [(confined().without_flag("--workers"), 1), (confined(), 2)] {
         let gateway = setup.start();
-        let pins: Vec<_> = gateway
-            .workers()
-            .into_iter()
-            .map(Process::allowed_cpus)
-            .collect();
+        let pins: Vec<_> = gateway.workers().into_iter().map(Process::allowed_cpus).collect();
         assert_eq!(pins, vec![allowed; workers]);
         assert_eq!(Process::behind(gateway.get("/")).allowed_cpus(), allowed);
     }
@@ -116,39 +95,21 @@ impl OneCpuQuota {
     fn new(io: Io) -> Self {
         let (parent, quota) = match Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
             true => ("/sys/fs/cgroup", "echo 100000 100000 > cpu.max"),
-            false => (
-                "/sys/fs/cgroup/cpu",
-                "cat cpu.cfs_period_us > cpu.cfs_quota_us",
-            ),
+            false => ("/sys/fs/cgroup/cpu", "cat cpu.cfs_period_us > cpu.cfs_quota_us"),
         };
-        let group = Self(format!(
-            "{parent}/fngate-test-{}-{}",
-            std::process::id(),
-            io.0
-        ));
+        let group = Self(format!("{parent}/fngate-test-{}-{}", std::process::id(), io.0));
         let script = format!("mkdir {0} && cd {0} && {quota}", group.0);
-        assert!(
-            Self::as_root(&script),
-            "this test needs to make a cgroup, as root or with sudo"
-        );
+        assert!(Self::as_root(&script), "this test needs to make a cgroup, as root or with sudo");
         group
     }
 
     fn root_shell() -> &'static str {
-        if rustix::process::geteuid().is_root() {
-            "sh"
-        } else {
-            "sudo -n sh"
-        }
+        if rustix::process::geteuid().is_root() { "sh" } else { "sudo -n sh" }
     }
 
     fn as_root(script: &str) -> bool {
         let command = format!("{} -c '{script}'", Self::root_shell());
-        Command::new("sh")
-            .args(["-c", &command])
-            .status()
-            .unwrap()
-            .success()
+        Command::new("sh").args(["-c", &command]).status().unwrap().success()
     }
 
     fn confine(&self, setup: Setup) -> Setup {
@@ -168,10 +129,7 @@ impl Drop for OneCpuQuota {
 fn a_quota_of_one_cpu_means_one_worker(io: Io) {
     let server = Server::named("ok");
     let setup = || Setup::new(io, &proxy_config(&server, "")).without_flag("--workers");
-    assert!(
-        setup().start().workers().len() >= 2,
-        "this test needs two CPUs"
-    );
+    assert!(setup().start().workers().len() >= 2, "this test needs two CPUs");
 
     let quota = OneCpuQuota::new(io);
     let gateway = quota.confine(setup()).start();

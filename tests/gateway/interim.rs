@@ -8,9 +8,7 @@ const EXPECTING: &str = "PUT /f HTTP/1.1|Host: a|Expect: 100-continue|Content-Le
 const HUGE_POST: &str = "POST /f HTTP/1.1|Host: a|Content-Length: 50000000||";
 
 fn final_reply(client: &mut Wire) -> Message {
-    std::iter::repeat_with(|| client.reply())
-        .find(|reply| reply.status() >= 200)
-        .unwrap()
+    std::iter::repeat_with(|| client.reply()).find(|reply| reply.status() >= 200).unwrap()
 }
 
 /// Sends the body of [`HUGE_POST`] for as long as anyone takes it.
@@ -28,10 +26,7 @@ fn interim_replies_reach_the_client_as_they_come(io: Io) {
 
     function.send("HTTP/1.1 103 Early Hints|Link: </a.css>; rel=preload||");
     let hints = client.reply();
-    assert_eq!(
-        (hints.status(), hints.header("link")),
-        (103, Some("</a.css>; rel=preload"))
-    );
+    assert_eq!((hints.status(), hints.header("link")), (103, Some("</a.css>; rel=preload")));
 
     function.send(&format!("HTTP/1.1 102 Processing||{OK}"));
     assert_eq!(client.reply().status(), 102);
@@ -44,9 +39,7 @@ fn an_old_client_gets_no_interim_reply(io: Io) {
     let gateway = Gateway::proxy(io, &upstream, "");
     let mut client = gateway.send("PUT / HTTP/1.0|Expect: 100-continue|Content-Length: 1||x");
     let (mut function, _) = upstream.receive();
-    function
-        .send("HTTP/1.1 100 Continue||HTTP/1.1 103 Early Hints||")
-        .send(OK);
+    function.send("HTTP/1.1 100 Continue||HTTP/1.1 103 Early Hints||").send(OK);
     assert_eq!(client.reply().ok().text(), "ok");
 }
 
@@ -94,9 +87,7 @@ fn a_refusal_does_not_wait_for_the_body(io: Io) {
 fn an_unknown_expectation_is_refused(io: Io) {
     let server = Server::named("ok");
     let gateway = Gateway::proxy(io, &server, "");
-    let reply = gateway
-        .send(&EXPECTING.replace("100-continue", "a-miracle"))
-        .reply();
+    let reply = gateway.send(&EXPECTING.replace("100-continue", "a-miracle")).reply();
     reply.assert_failure(417, "client", "unsupported_expectation");
 }
 
@@ -118,10 +109,7 @@ fn answer_early(io: Io, then: fn(Wire) -> Option<Wire>) {
     // One request per worker: a half-used connection in either pool would swallow it.
     for _ in 0..2 {
         let mut client = gateway.send_get("/after");
-        upstream
-            .receive()
-            .0
-            .send("HTTP/1.1 204 No Content|Connection: close||");
+        upstream.receive().0.send("HTTP/1.1 204 No Content|Connection: close||");
         assert_eq!(client.reply().status(), 204);
     }
 }

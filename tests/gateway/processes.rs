@@ -8,25 +8,13 @@ use crate::support::*;
 fn a_process_gets_its_folder_and_its_variables(io: Io) {
     let sandbox = Sandbox::new();
     sandbox.write("site/app/.keep", "");
-    sandbox.write(
-        "site/vars.env",
-        "\u{feff}FROM_FILE=file\r\n\r\n# note\r\nBOTH=file\r\n",
-    );
-    sandbox.configure(&process_config(
-        "",
-        "dir: app, envFile: vars.env, env: {BOTH: $(config)}",
-    ));
+    sandbox.write("site/vars.env", "\u{feff}FROM_FILE=file\r\n\r\n# note\r\nBOTH=file\r\n");
+    sandbox.configure(&process_config("", "dir: app, envFile: vars.env, env: {BOTH: $(config)}"));
     let gateway = Setup::within(io, sandbox).env("INHERITED", "yes").start();
     let account = gateway.get("/").ok().json();
-    assert_eq!(
-        account["dir"].as_str(),
-        gateway.sandbox.path("site/app").to_str()
-    );
+    assert_eq!(account["dir"].as_str(), gateway.sandbox.path("site/app").to_str());
     let env = &account["env"];
-    assert_eq!(
-        [&env["FROM_FILE"], &env["BOTH"], &env["INHERITED"]],
-        ["file", "$(config)", "yes"]
-    );
+    assert_eq!([&env["FROM_FILE"], &env["BOTH"], &env["INHERITED"]], ["file", "$(config)", "yes"]);
 }
 
 #[apply(both_drivers)]
@@ -45,10 +33,7 @@ fn the_env_file_is_read_at_each_start(io: Io) {
 #[apply(both_drivers)]
 fn without_inheritance_only_the_basics_pass(io: Io) {
     let setup = Setup::new(io, &process_config("", "inheritEnv: false"));
-    let gateway = setup
-        .env("CLOUD_SECRET", "hunter2")
-        .env("HOME", "/home/someone")
-        .start();
+    let gateway = setup.env("CLOUD_SECRET", "hunter2").env("HOME", "/home/someone").start();
     let account = gateway.get("/").ok().json();
     assert_eq!(account["env"]["HOME"], "/home/someone");
     assert!(account["env"]["PATH"].is_string());
@@ -58,14 +43,8 @@ fn without_inheritance_only_the_basics_pass(io: Io) {
 #[apply(both_drivers)]
 fn a_list_is_run_without_a_shell(io: Io) {
     let sandbox = Sandbox::new();
-    let command = [
-        &sandbox.function_command()[..],
-        &["listen-after=a $b; c".into()],
-    ]
-    .concat();
-    sandbox.configure(&format!(
-        "functions: {{f: {{run: {command:?}}}}}\nroutes: {{/*: f}}\n"
-    ));
+    let command = [&sandbox.function_command()[..], &["listen-after=a $b; c".into()]].concat();
+    sandbox.configure(&format!("functions: {{f: {{run: {command:?}}}}}\nroutes: {{/*: f}}\n"));
     sandbox.open_gate("a $b; c");
     let gateway = Setup::within(io, sandbox).start();
     assert_eq!(Process::behind(gateway.get("/")).parent(), gateway.process);
@@ -76,10 +55,7 @@ fn a_process_may_listen_on_a_unix_socket(io: Io) {
     let gateway = Gateway::with_process(io, "", "socket: unix, idle: 300ms");
     for _ in 0..2 {
         let reply = gateway.get("/").ok();
-        let socket = reply.json()["env"]["FNGATE_SOCKET"]
-            .as_str()
-            .unwrap()
-            .to_owned();
+        let socket = reply.json()["env"]["FNGATE_SOCKET"].as_str().unwrap().to_owned();
         Process::behind(reply).wait_until_reaped();
         let folder = Path::new(&socket).parent().unwrap();
         wait_until("the socket's folder removed", || !folder.exists());
@@ -93,20 +69,12 @@ fn a_process_inherits_no_descriptor_and_no_signal_mask(io: Io) {
     let _clients = [gateway.connect(), gateway.connect(), gateway.send_get("/")];
     let child = eventually("the child", || {
         let is_sleep = |process: &Process| process.status("Name").as_deref() == Some("sleep");
-        gateway
-            .sandbox
-            .processes()
-            .into_iter()
-            .find(is_sleep)
-            .ok_or("none")
+        gateway.sandbox.processes().into_iter().find(is_sleep).ok_or("none")
     });
     // The loader holds a fourth for a moment.
     wait_for_value("its descriptors", 3, || child.descriptors().len());
     let descriptors = child.descriptors();
-    assert!(
-        descriptors.iter().all(|target| target.starts_with('/')),
-        "{descriptors:?}"
-    );
+    assert!(descriptors.iter().all(|target| target.starts_with('/')), "{descriptors:?}");
 
     let signals = |field| u64::from_str_radix(&child.status(field).unwrap(), 16).unwrap();
     assert_eq!(signals("SigBlk"), 0);
@@ -114,17 +82,12 @@ fn a_process_inherits_no_descriptor_and_no_signal_mask(io: Io) {
 }
 
 fn output_files(folder: &Path) -> Vec<String> {
-    let entries = std::fs::read_dir(folder)
-        .unwrap()
-        .flatten()
-        .map(|entry| entry.path());
+    let entries = std::fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path());
     let texts = entries.flat_map(|path| match path.is_dir() {
         true => output_files(&path),
         false => std::fs::read_to_string(path).into_iter().collect(),
     });
-    texts
-        .filter(|text| text.contains("ooo") || text.contains("standard error"))
-        .collect()
+    texts.filter(|text| text.contains("ooo") || text.contains("standard error")).collect()
 }
 
 #[apply(both_drivers)]
@@ -143,13 +106,7 @@ fn output_files_stay_bounded_while_the_process_runs(io: Io) {
     let gateway = Gateway::with_process(io, "", "");
     let instance = Process::behind(gateway.get("/?print=60000000"));
     let state = gateway.sandbox.path("state");
-    wait_until("the output trimmed", || {
-        output_files(&state).concat().len() < 30_000_000
-    });
+    wait_until("the output trimmed", || output_files(&state).concat().len() < 30_000_000);
     assert_eq!(Process::behind(gateway.get("/?print=100")), instance);
-    assert!(
-        output_files(&state)
-            .concat()
-            .contains("a line on standard error")
-    );
+    assert!(output_files(&state).concat().contains("a line on standard error"));
 }

@@ -51,9 +51,7 @@ fn a_child_whose_function_was_edited_is_replaced(io: Io) {
     let (sandbox, child) = crash_with_a_child(io, "env: {VERSION: old}");
     sandbox.configure(&process_config("", "env: {VERSION: new}"));
     let gateway = Setup::within(io, sandbox).start();
-    wait_until("the new version", || {
-        gateway.get("/").ok().json()["env"]["VERSION"] == "new"
-    });
+    wait_until("the new version", || gateway.get("/").ok().json()["env"]["VERSION"] == "new");
     child.wait_until_dead();
 }
 
@@ -74,9 +72,7 @@ fn a_child_that_was_still_starting_is_not_lost(io: Io) {
     let gateway = Setup::within(io, first.crash()).start();
     gateway.sandbox.open_gate("listen");
     gateway.get("/").ok();
-    wait_for_value("the gateway and its children", 2, || {
-        gateway.sandbox.processes().len()
-    });
+    wait_for_value("the gateway and its children", 2, || gateway.sandbox.processes().len());
 }
 
 #[apply(both_drivers)]

@@ -9,10 +9,7 @@ use crate::support::*;
 fn apply_config(gateway: &Gateway, config: &str, mark: usize) {
     gateway.reload(&format!("{config}  PUT /mark/{mark}: f\n"));
     wait_until("the config in force", || {
-        gateway
-            .admin("/api/routes")
-            .text()
-            .contains(&format!("/mark/{mark}\""))
+        gateway.admin("/api/routes").text().contains(&format!("/mark/{mark}\""))
     });
 }
 
@@ -29,11 +26,8 @@ fn a_saved_change_applies_to_connections_that_are_already_open(io: Io) {
     expect_all("first");
     gateway.sandbox.configure(&proxy_config(&servers[1], ""));
     expect_all("renamed over");
-    std::fs::write(
-        gateway.sandbox.path("site/fngate.yaml"),
-        proxy_config(&servers[2], ""),
-    )
-    .unwrap();
+    std::fs::write(gateway.sandbox.path("site/fngate.yaml"), proxy_config(&servers[2], ""))
+        .unwrap();
     expect_all("written in place");
 }
 
@@ -47,19 +41,16 @@ fn a_broken_change_is_reported_and_the_running_config_stays(io: Io) {
     gateway.admin("/readyz").ok();
 
     gateway.reload(&proxy_config(&new, "timeout: 10s"));
-    wait_for_value("the reply", "new".to_owned(), || {
-        gateway.get("/").ok().text()
-    });
+    wait_for_value("the reply", "new".to_owned(), || gateway.get("/").ok().text());
 }
 
 #[apply(both_drivers)]
 fn edits_to_other_routes_leave_streams_and_processes_alone(io: Io) {
     let events = Upstream::tcp();
     let config = |extra: &str| {
-        process_config("", "").replace(
-            "routes:",
-            &format!("  g: {{upstream: '{events}'}}\nroutes:"),
-        ) + "  /events: g\n"
+        process_config("", "")
+            .replace("routes:", &format!("  g: {{upstream: '{events}'}}\nroutes:"))
+            + "  /events: g\n"
             + extra
     };
     let gateway = Gateway::serve(io, &config(""));
@@ -71,11 +62,7 @@ fn edits_to_other_routes_leave_streams_and_processes_alone(io: Io) {
     listener.head().ok();
 
     for round in 0..30 {
-        apply_config(
-            &gateway,
-            &config(["  /b: f\n", "  /b: g\n", ""][round % 3]),
-            round,
-        );
+        apply_config(&gateway, &config(["  /b: f\n", "  /b: g\n", ""][round % 3]), round);
         let text = format!("round {round}");
         tunnel.send(&text).expect(&text);
         source.send_chunk(text.as_bytes());
@@ -116,10 +103,7 @@ fn replace_under_load(io: Io, keys: &str) {
             scope.spawn(|| {
                 let mut client = gateway.connect();
                 while !done.load(Ordering::Relaxed) {
-                    client
-                        .send_post("/?sleep=10", b"not to be resent")
-                        .reply()
-                        .ok();
+                    client.send_post("/?sleep=10", b"not to be resent").reply().ok();
                 }
             });
         }
@@ -171,9 +155,7 @@ fn removing_a_function_lets_calls_finish_and_fails_those_that_wait(io: Io) {
     gateway.wait_for_metric("fngate_requests_queued", 1);
 
     gateway.reload("functions: {}\nroutes: {}\n");
-    waiting
-        .reply()
-        .assert_failure(503, "gateway", "function_removed");
+    waiting.reply().assert_failure(503, "gateway", "function_removed");
     wait_for_value("the status", 404, || gateway.get("/").status());
     gateway.sandbox.open_gate("answer");
     Process::behind(running.reply()).wait_until_reaped();
@@ -185,10 +167,7 @@ fn settings_change_live(io: Io) {
     let gateway = Gateway::proxy(io, &server, "");
     gateway.reload(&(proxy_config(&server, "") + "trustedProxies: [127.0.0.1/32]\n"));
     wait_until("the proxy trusted", || {
-        gateway
-            .send("GET / HTTP/1.1|Host: a|X-Forwarded-Proto: https||")
-            .reply()
-            .ok();
+        gateway.send("GET / HTTP/1.1|Host: a|X-Forwarded-Proto: https||").reply().ok();
         server.last().header("x-forwarded-proto") == Some("https")
     });
 }

@@ -16,13 +16,7 @@ fn with_routes(io: Io, routes: &[&str]) -> (Gateway, [Server; 3]) {
 
 #[apply(both_drivers)]
 fn the_most_specific_route_wins_whatever_the_order(io: Io) {
-    let routes = [
-        "/users/*: a",
-        "/users/{id}: b",
-        "/users/me: c",
-        "/n/{n:[0-9]+}: b",
-        "/*: c",
-    ];
+    let routes = ["/users/*: a", "/users/{id}: b", "/users/me: c", "/n/{n:[0-9]+}: b", "/*: c"];
     let (gateway, _servers) = with_routes(io, &routes);
     let mut client = gateway.connect();
     for (path, function) in [
@@ -43,14 +37,8 @@ fn the_most_specific_route_wins_whatever_the_order(io: Io) {
 #[apply(both_drivers)]
 fn a_route_with_a_host_wins_for_that_host_alone(io: Io) {
     let (gateway, _servers) = with_routes(io, &["/cart: a", "shop.test/*: b"]);
-    for (host, function) in [
-        ("shop.test", "b"),
-        ("SHOP.test:8080", "b"),
-        ("other.test", "a"),
-    ] {
-        let reply = gateway
-            .send(&format!("GET /cart HTTP/1.1|Host: {host}||"))
-            .reply();
+    for (host, function) in [("shop.test", "b"), ("SHOP.test:8080", "b"), ("other.test", "a")] {
+        let reply = gateway.send(&format!("GET /cart HTTP/1.1|Host: {host}||")).reply();
         assert_eq!(reply.ok().text(), function, "{host}");
     }
 }
@@ -58,18 +46,10 @@ fn a_route_with_a_host_wins_for_that_host_alone(io: Io) {
 #[apply(both_drivers)]
 fn an_absolute_target_overrides_the_host_header(io: Io) {
     let (gateway, [_a, b, _c]) = with_routes(io, &["/*: a", "shop.test/*: b"]);
-    for (target, path) in [
-        ("http://shop.test/x?y", "/x?y"),
-        ("HTTP://shop.test?y", "/?y"),
-    ] {
-        let reply = gateway
-            .send(&format!("GET {target} HTTP/1.1|Host: other.test||"))
-            .reply();
+    for (target, path) in [("http://shop.test/x?y", "/x?y"), ("HTTP://shop.test?y", "/?y")] {
+        let reply = gateway.send(&format!("GET {target} HTTP/1.1|Host: other.test||")).reply();
         assert_eq!(reply.ok().text(), "b");
-        assert_eq!(
-            (b.last().target(), b.last().header("host")),
-            (path, Some("shop.test"))
-        );
+        assert_eq!((b.last().target(), b.last().header("host")), (path, Some("shop.test")));
     }
 }
 
@@ -77,9 +57,7 @@ fn an_absolute_target_overrides_the_host_header(io: Io) {
 fn an_unknown_path_gets_404_and_a_wrong_method_405(io: Io) {
     let (gateway, _servers) = with_routes(io, &["GET /item: a", "PUT,DELETE /item: b"]);
     let mut client = gateway.connect();
-    client
-        .get("/other")
-        .assert_failure(404, "gateway", "no_route");
+    client.get("/other").assert_failure(404, "gateway", "no_route");
 
     let refusal = client.send("POST /item HTTP/1.1|Host: a||").reply();
     refusal.assert_failure(405, "gateway", "method_not_allowed");
@@ -88,26 +66,13 @@ fn an_unknown_path_gets_404_and_a_wrong_method_405(io: Io) {
     assert_eq!(allowed, ["delete", "get", "head", "put"]);
 
     client.send("HEAD /item HTTP/1.1|Host: a||").head().ok();
-    assert_eq!(
-        client
-            .send("DELETE /item HTTP/1.1|Host: a||")
-            .reply()
-            .text(),
-        "b"
-    );
+    assert_eq!(client.send("DELETE /item HTTP/1.1|Host: a||").reply().text(), "b");
 }
 
 #[apply(both_drivers)]
 fn a_dot_segment_gets_400_however_it_is_written(io: Io) {
     let (gateway, [a, ..]) = with_routes(io, &["/*: a"]);
-    for path in [
-        "/a/../b",
-        "/a/./b",
-        "/a/..",
-        "/a/%2e%2E/b",
-        "/a/.%2e?x",
-        "/%2e",
-    ] {
+    for path in ["/a/../b", "/a/./b", "/a/..", "/a/%2e%2E/b", "/a/.%2e?x", "/%2e"] {
         gateway.get(path).assert_failure(400, "client", "bad_path");
     }
     assert_eq!(a.seen().len(), 0);
@@ -118,10 +83,7 @@ fn a_dot_segment_gets_400_however_it_is_written(io: Io) {
 fn the_function_sees_the_raw_path_less_a_stripped_prefix(io: Io) {
     let (gateway, [a, ..]) = with_routes(io, &["/files/*: {to: a, strip: true}", "/kept/*: a"]);
     for (sent, seen) in [
-        (
-            "/files/a%2Fb/c%20d/%252F?x=%26&x=a+b",
-            "/a%2Fb/c%20d/%252F?x=%26&x=a+b",
-        ),
+        ("/files/a%2Fb/c%20d/%252F?x=%26&x=a+b", "/a%2Fb/c%20d/%252F?x=%26&x=a+b"),
         ("/files/files/x", "/files/x"),
         ("/%66iles/x//y/", "/x//y/"),
         ("/files", "/"),
@@ -140,10 +102,7 @@ fn a_split_follows_its_weights(io: Io) {
     (0..1000).for_each(|_| _ = client.get("/").ok());
     let [a, b, c] = [a, b, c].map(|server| server.seen().len());
     // Six standard deviations either side, if the choice is random.
-    assert!(
-        (124..=276).contains(&b) && a + b == 1000 && c == 0,
-        "{a}, {b}, {c}"
-    );
+    assert!((124..=276).contains(&b) && a + b == 1000 && c == 0, "{a}, {b}, {c}");
 }
 
 #[apply(both_drivers)]

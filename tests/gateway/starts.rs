@@ -47,9 +47,7 @@ fn a_cold_start_does_not_count_against_the_timeout(io: Io) {
     let_pass(ms(2000));
     gateway.sandbox.open_gate("listen");
     client.reply().ok();
-    gateway
-        .get("/?until=never")
-        .assert_failure(504, "function", "function_timeout");
+    gateway.get("/?until=never").assert_failure(504, "function", "function_timeout");
 }
 
 #[apply(both_drivers)]
@@ -57,14 +55,10 @@ fn a_start_that_never_ends_is_blamed_and_stopped(io: Io) {
     let gateway =
         Gateway::with_process(io, "listen-after=never", "startTimeout: 1s, timeout: 300ms");
     let start = Instant::now();
-    gateway
-        .get("/")
-        .assert_failure(504, "function", "start_timeout");
+    gateway.get("/").assert_failure(504, "function", "start_timeout");
     assert_lasted(start, ms(1000));
     gateway.wait_for_log(&["startTimeout"]);
-    wait_for_value("the processes", vec![gateway.process], || {
-        gateway.sandbox.processes()
-    });
+    wait_for_value("the processes", vec![gateway.process], || gateway.sandbox.processes());
 }
 
 #[apply(both_drivers)]
@@ -72,9 +66,7 @@ fn a_failed_start_is_explained_backs_off_and_heals(io: Io) {
     let gateway = Gateway::with_process(io, "fail-until=repaired", "");
     let clients: Vec<_> = (0..20).map(|_| gateway.send_get("/")).collect();
     for mut client in clients {
-        client
-            .reply()
-            .assert_failure(502, "function", "start_failed");
+        client.reply().assert_failure(502, "function", "start_failed");
     }
     gateway.wait_for_log(&["the database is on fire"]);
     let status = regex::Regex::new(r"(status|code)\W+3\b").unwrap();
@@ -82,9 +74,7 @@ fn a_failed_start_is_explained_backs_off_and_heals(io: Io) {
 
     let mut client = gateway.connect();
     for _ in 0..30 {
-        client
-            .get("/")
-            .assert_failure(502, "function", "start_failed");
+        client.get("/").assert_failure(502, "function", "start_failed");
     }
     let starts = gateway.sandbox.events("start").len();
     assert!(starts <= 10, "{starts} starts for 50 requests");
@@ -95,13 +85,9 @@ fn a_failed_start_is_explained_backs_off_and_heals(io: Io) {
 
 #[apply(both_drivers)]
 fn a_missing_program_is_named_and_an_edit_repairs_it(io: Io) {
-    let gateway = Gateway::serve(
-        io,
-        "functions: {f: {run: [./no-such-program]}}\nroutes: {/*: f}\n",
-    );
-    gateway
-        .get("/")
-        .assert_failure(502, "function", "start_failed");
+    let gateway =
+        Gateway::serve(io, "functions: {f: {run: [./no-such-program]}}\nroutes: {/*: f}\n");
+    gateway.get("/").assert_failure(502, "function", "start_failed");
     gateway.wait_for_log(&["no-such-program"]);
     gateway.reload(&process_config("", ""));
     wait_for_value("the status", 200, || gateway.get("/").status());
@@ -128,14 +114,8 @@ fn waiting_requests_outlive_the_death_of_the_instance(io: Io) {
     first.signal(Signal::KILL);
     assert_eq!(doomed.reply().status(), 502);
     // The first in line may be sent to the dying process before its listener has closed.
-    let statuses: Vec<_> = waiting
-        .into_iter()
-        .map(|mut client| client.reply().status())
-        .collect();
-    assert!(
-        statuses.iter().filter(|&&status| status == 200).count() >= 3,
-        "{statuses:?}"
-    );
+    let statuses: Vec<_> = waiting.into_iter().map(|mut client| client.reply().status()).collect();
+    assert!(statuses.iter().filter(|&&status| status == 200).count() >= 3, "{statuses:?}");
 }
 
 #[apply(both_drivers)]
@@ -148,7 +128,5 @@ fn the_minimum_starts_unasked_stays_and_is_restored(io: Io) {
 
     first[0].signal(Signal::KILL);
     first[0].wait_until_reaped();
-    wait_for_value("the gateway and its children", 3, || {
-        gateway.sandbox.processes().len()
-    });
+    wait_for_value("the gateway and its children", 3, || gateway.sandbox.processes().len());
 }

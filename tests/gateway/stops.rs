@@ -68,9 +68,7 @@ fn instances_that_a_lighter_load_does_not_need_are_stopped(io: Io) {
     let burst: Vec<_> = (0..3).map(|_| gateway.send_get("/?until=answer")).collect();
     gateway.sandbox.wait_for_events("request", 3);
     gateway.sandbox.open_gate("answer");
-    burst
-        .into_iter()
-        .for_each(|mut client| _ = client.reply().ok());
+    burst.into_iter().for_each(|mut client| _ = client.reply().ok());
 
     let mut client = gateway.connect();
     wait_for_value("the gateway and its children", 2, || {
@@ -122,25 +120,15 @@ impl Stubborn {
         let reply = gateway.get("/");
         let port = reply.json()["env"]["PORT"].as_str().unwrap().to_owned();
         let server = Process::behind(reply);
-        Self {
-            shell: server.parent(),
-            server,
-            port,
-        }
+        Self { shell: server.parent(), server, port }
     }
 
     fn expect_gone(self, gateway: &Gateway, since: Instant) {
         self.server.wait_until_dead();
         assert_lasted(since, ms(1000));
         self.shell.wait_until_reaped();
-        assert_eq!(
-            gateway.sandbox.events("term").len(),
-            1,
-            "the whole group is asked first"
-        );
-        eventually("the port free", || {
-            TcpListener::bind(format!("127.0.0.1:{}", self.port))
-        });
+        assert_eq!(gateway.sandbox.events("term").len(), 1, "the whole group is asked first");
+        eventually("the port free", || TcpListener::bind(format!("127.0.0.1:{}", self.port)));
     }
 }
 

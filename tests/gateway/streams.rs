@@ -106,16 +106,9 @@ fn transfer(gateway: &Gateway, from: &mut Wire, to: &mut Wire, megabytes: usize)
                 let_pass(ms(250));
                 next_pause += 100 * MEGABYTE;
                 let growth = gateway.process.memory_bytes().saturating_sub(memory_before);
-                assert!(
-                    growth < MAX_GROWTH,
-                    "grew by {growth} with {sent:?} MB sent"
-                );
+                assert!(growth < MAX_GROWTH, "grew by {growth} with {sent:?} MB sent");
             }
-            let piece = if is_chunked {
-                to.chunk()
-            } else {
-                to.bytes(MEGABYTE)
-            };
+            let piece = if is_chunked { to.chunk() } else { to.bytes(MEGABYTE) };
             assert!(!piece.is_empty(), "the body ended at {}", payload.position);
             payload.verify(&piece);
         }
@@ -164,10 +157,7 @@ fn a_client_that_leaves_cancels_the_call_and_frees_its_slot(io: Io) {
         function.expect_end();
     }
     gateway.wait_for_metric("fngate_requests_total function=f code=499", 2);
-    gateway.wait_for_metric(
-        "fngate_failures_total component=client reason=client_disconnect",
-        2,
-    );
+    gateway.wait_for_metric("fngate_failures_total component=client reason=client_disconnect", 2);
     gateway.wait_for_log(&["client_disconnect", "/think"]);
     upstream.assert_no_new_connection();
 }
@@ -221,9 +211,7 @@ fn a_function_that_stops_reading_is_blamed_for_the_stall(io: Io) {
     let mut writer = client.writer();
     let piece = Payload::default().take(MEGABYTE);
     let upload = thread::spawn(move || (0..999).try_for_each(|_| writer.try_send(piece)));
-    client
-        .reply()
-        .assert_failure(504, "function", "function_timeout");
+    client.reply().assert_failure(504, "function", "function_timeout");
     let _ = client.socket().shutdown(std::net::Shutdown::Both);
     assert!(upload.join().unwrap().is_err());
 }

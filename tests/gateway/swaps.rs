@@ -6,9 +6,7 @@ use crate::support::*;
 
 fn restart(gateway: &Gateway, function: &str) -> (Option<i32>, String) {
     let admin = gateway.admin_address.to_string();
-    gateway
-        .sandbox
-        .fngate(&["restart", function, "--admin", &admin])
+    gateway.sandbox.fngate(&["restart", function, "--admin", &admin])
 }
 
 fn journal(gateway: &Gateway) -> Vec<String> {
@@ -21,10 +19,7 @@ fn a_restart_lets_the_old_instance_finish(io: Io) {
     let gateway = Gateway::with_process(io, "", "");
     let mut call = gateway.send_get("/?until=answer");
     let old = gateway.sandbox.wait_for_events("request", 1)[0];
-    assert_eq!(
-        restart(&gateway, "f"),
-        (Some(0), "restarted f\n".to_owned())
-    );
+    assert_eq!(restart(&gateway, "f"), (Some(0), "restarted f\n".to_owned()));
     assert_ne!(Process::behind(gateway.get("/")), old);
     gateway.sandbox.open_gate("answer");
     assert_eq!(Process::behind(call.reply()), old);
@@ -39,33 +34,21 @@ fn a_broken_release_leaves_the_old_one_serving(io: Io) {
     std::fs::remove_file(gateway.sandbox.path("sound.gate")).unwrap();
     let (status, printed) = restart(&gateway, "f");
     assert_eq!(status, Some(1));
-    assert!(
-        printed.contains("status 3") && printed.contains("on fire"),
-        "{printed}"
-    );
+    assert!(printed.contains("status 3") && printed.contains("on fire"), "{printed}");
     assert_eq!(Process::behind(gateway.get("/")), old);
 
     let (status, printed) = restart(&gateway, "g/h");
-    assert_eq!(
-        (status, &*printed),
-        (Some(1), "error: there is no function \"g/h\"\n")
-    );
+    assert_eq!((status, &*printed), (Some(1), "error: there is no function \"g/h\"\n"));
 }
 
 #[apply(both_drivers)]
 fn on_a_fixed_port_the_old_instance_stops_first(io: Io) {
     let (_reservation, port) = reserve_port();
     let gateway = Gateway::with_process(io, "", &format!("port: {port}"));
-    assert_eq!(
-        gateway.get("/1").ok().json()["env"]["PORT"],
-        port.to_string()
-    );
+    assert_eq!(gateway.get("/1").ok().json()["env"]["PORT"], port.to_string());
     assert_eq!(restart(&gateway, "f").0, Some(0));
     gateway.get("/2").ok();
-    assert_eq!(
-        journal(&gateway),
-        ["start", "request /1", "term", "start", "request /2"]
-    );
+    assert_eq!(journal(&gateway), ["start", "request /1", "term", "start", "request /2"]);
 }
 
 #[apply(both_drivers)]
@@ -73,9 +56,7 @@ fn a_stranger_on_the_fixed_port_gets_no_request(io: Io) {
     let (stranger, port) = reserve_port();
     stranger.listen(1024).unwrap();
     let gateway = Gateway::with_process(io, "", &format!("port: {port}"));
-    gateway
-        .get("/")
-        .assert_failure(502, "function", "start_failed");
+    gateway.get("/").assert_failure(502, "function", "start_failed");
     gateway.wait_for_log(&["in use by another program", "`port`"]);
 }
 

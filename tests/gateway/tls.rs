@@ -6,11 +6,7 @@ use crate::support::*;
 
 fn run(sandbox: &Sandbox, line: &str) -> Output {
     let mut shell = sandbox.command("sh");
-    shell
-        .current_dir(sandbox.path("site"))
-        .args(["-c", line])
-        .output()
-        .unwrap()
+    shell.current_dir(sandbox.path("site")).args(["-c", line]).output().unwrap()
 }
 
 /// Writes `FILE.pem` and `FILE.key`.
@@ -38,17 +34,9 @@ pub fn curl(gateway: &Gateway, file: &str, host: &str, arguments: &str) -> Resul
     let line = format!(
         "curl -sS -m 60 --noproxy '*' --cacert {file}.pem --resolve {host}:{port}:127.0.0.1{arguments}"
     );
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = run(&gateway.sandbox, &line);
+    let Output { status, stdout, stderr } = run(&gateway.sandbox, &line);
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    if status.success() {
-        Ok(text(stdout))
-    } else {
-        Err(text(stderr))
-    }
+    if status.success() { Ok(text(stdout)) } else { Err(text(stderr)) }
 }
 
 #[apply(both_drivers)]
@@ -56,16 +44,10 @@ fn each_name_gets_its_certificate_and_the_function_hears_of_https(io: Io) {
     let server = Server::named("hello");
     let gateway = start(io, &server);
     assert_eq!(curl(&gateway, "a", "a.test", " @/").unwrap(), "hello");
-    assert_eq!(
-        curl(&gateway, "b", "X.b.test", " --tls-max 1.2 @/").unwrap(),
-        "hello"
-    );
+    assert_eq!(curl(&gateway, "b", "X.b.test", " --tls-max 1.2 @/").unwrap(), "hello");
     assert_eq!(server.last().header("x-forwarded-proto"), Some("https"));
     assert!(curl(&gateway, "a", "x.b.test", " @/").is_err());
-    assert_eq!(
-        curl(&gateway, "a", "other.test", " -k @/").unwrap(),
-        "hello"
-    );
+    assert_eq!(curl(&gateway, "a", "other.test", " -k @/").unwrap(), "hello");
 }
 
 #[apply(both_drivers)]
@@ -77,9 +59,7 @@ fn a_renewed_certificate_is_served_and_a_broken_one_is_not(io: Io) {
     gateway.wait_for_log(&["does not belong"]);
     assert_eq!(curl(&gateway, "old", "a.test", " @/").unwrap(), "hello");
     run(&gateway.sandbox, "cp new.key a.key");
-    eventually("the new certificate", || {
-        curl(&gateway, "new", "a.test", " @/")
-    });
+    eventually("the new certificate", || curl(&gateway, "new", "a.test", " @/"));
 }
 
 #[apply(both_drivers)]
@@ -96,19 +76,13 @@ fn large_bodies_pass_both_ways_and_a_quiet_connection_keeps_its_session(io: Io) 
     let twice =
         " --rate 20/m -H Expect: -T sent -o first @/ -T sent -o second @/ -w '%{num_connects}'";
     assert_eq!(curl(&gateway, "a", "a.test", twice).unwrap(), "10");
-    assert!(
-        run(&gateway.sandbox, "cmp sent first && cmp sent second")
-            .status
-            .success()
-    );
+    assert!(run(&gateway.sandbox, "cmp sent first && cmp sent second").status.success());
 }
 
 #[apply(both_drivers)]
 fn plain_http_is_told_that_the_port_speaks_tls(io: Io) {
     let server = Server::named("hello");
     let gateway = start(io, &server);
-    gateway
-        .get("/")
-        .assert_failure(400, "client", "tls_required");
+    gateway.get("/").assert_failure(400, "client", "tls_required");
     assert!(server.seen().is_empty());
 }

@@ -19,10 +19,7 @@ fn an_upgrade_keeps_its_headers_and_the_bytes_behind_them(io: Io) {
 
     function.send(&format!("{SWITCH}greeting"));
     let reply = client.reply();
-    assert_eq!(
-        (reply.status(), reply.header("upgrade")),
-        (101, Some("websocket"))
-    );
+    assert_eq!((reply.status(), reply.header("upgrade")), (101, Some("websocket")));
     assert_eq!(reply.list("connection"), ["upgrade"]);
     client.expect("greeting");
     function.expect("eager");
@@ -42,10 +39,7 @@ fn a_declined_upgrade_opens_no_tunnel(io: Io) {
 fn an_upgrade_that_connection_does_not_name_is_dropped(io: Io) {
     let server = Server::named("plain");
     let gateway = Gateway::proxy(io, &server, "");
-    gateway
-        .send("GET / HTTP/1.1|Host: a|Upgrade: websocket||")
-        .reply()
-        .ok();
+    gateway.send("GET / HTTP/1.1|Host: a|Upgrade: websocket||").reply().ok();
     assert_eq!(server.last().header("upgrade"), None);
 }
 

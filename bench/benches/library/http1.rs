@@ -11,16 +11,11 @@ use fngate_bench::load::traffic::{PATH, Reply, request};
 const CHUNKED_BYTES: usize = 64 << 10;
 
 fn copy(fields: Fields, out: &mut Vec<u8>) {
-    fields
-        .iter()
-        .for_each(|field| put_field(out, field.name, field.value));
+    fields.iter().for_each(|field| put_field(out, field.name, field.value));
 }
 
 pub fn heads(criterion: &mut Criterion) {
-    let cookie = format!(
-        "Cookie: {}",
-        "session=0123456789abcdef0123456789abcdef; ".repeat(30)
-    );
+    let cookie = format!("Cookie: {}", "session=0123456789abcdef0123456789abcdef; ".repeat(30));
     let browser = [
         &cookie,
         "Connection: keep-alive",
@@ -40,18 +35,14 @@ pub fn heads(criterion: &mut Criterion) {
                 let mut space = FieldSpace::default();
                 let head = RequestHead::parse(black_box(&input), MAX_HEAD_BYTES, &mut space);
                 let head = head.unwrap().unwrap();
-                head.write(head.path.as_bytes(), black_box(&mut out), |out| {
-                    copy(head.fields, out)
-                })
+                head.write(head.path.as_bytes(), black_box(&mut out), |out| copy(head.fields, out))
             });
         });
     }
 
     let input = request("GET", PATH, &[], &[]);
     let mut space = FieldSpace::default();
-    let head = RequestHead::parse(&input, MAX_HEAD_BYTES, &mut space)
-        .unwrap()
-        .unwrap();
+    let head = RequestHead::parse(&input, MAX_HEAD_BYTES, &mut space).unwrap().unwrap();
     let reply = Reply::sized(128).pieces.concat();
     criterion.bench_function("reply head/128-byte body", |bencher| {
         bencher.iter(|| {

@@ -12,31 +12,13 @@ const REQUESTS: usize = 4096;
 pub fn sample(n: usize) -> (String, String, String) {
     let any = || "api.example.com".to_owned();
     match n % 5 {
-        0 => (
-            format!("GET /v1/service{n}/status"),
-            any(),
-            format!("/v1/service{n}/status"),
-        ),
-        1 => (
-            format!("GET /v1/service{n}/users/{{id}}"),
-            any(),
-            format!("/v1/service{n}/users/ada"),
-        ),
-        2 => (
-            format!("/v1/service{n}/{{id:[0-9]+}}"),
-            any(),
-            format!("/v1/service{n}/90210"),
-        ),
-        3 => (
-            format!("/files{n}/*"),
-            any(),
-            format!("/files{n}/img/logo.png"),
-        ),
-        _ => (
-            format!("shop{n}.example.com/*"),
-            format!("shop{n}.example.com"),
-            "/cart".to_owned(),
-        ),
+        0 => (format!("GET /v1/service{n}/status"), any(), format!("/v1/service{n}/status")),
+        1 => {
+            (format!("GET /v1/service{n}/users/{{id}}"), any(), format!("/v1/service{n}/users/ada"))
+        }
+        2 => (format!("/v1/service{n}/{{id:[0-9]+}}"), any(), format!("/v1/service{n}/90210")),
+        3 => (format!("/files{n}/*"), any(), format!("/files{n}/img/logo.png")),
+        _ => (format!("shop{n}.example.com/*"), format!("shop{n}.example.com"), "/cart".to_owned()),
     }
 }
 
@@ -60,10 +42,7 @@ pub fn lookup(criterion: &mut Criterion) {
             for _ in 0..REQUESTS {
                 let n = random.usize(..busy);
                 let (_, host, path) = sample(n);
-                assert_eq!(
-                    table.lookup("GET", &host, path.as_bytes()),
-                    Lookup::Found(&n)
-                );
+                assert_eq!(table.lookup("GET", &host, path.as_bytes()), Lookup::Found(&n));
                 requests.push((host, path));
             }
             let mut requests = requests.iter().cycle();
@@ -74,13 +53,8 @@ pub fn lookup(criterion: &mut Criterion) {
                 });
             });
         }
-        let miss = || {
-            table.lookup(
-                "GET",
-                black_box("api.example.com"),
-                black_box(b"/v1/service1/none"),
-            )
-        };
+        let miss =
+            || table.lookup("GET", black_box("api.example.com"), black_box(b"/v1/service1/none"));
         assert_eq!(miss(), Lookup::NotFound);
         group.bench_function(BenchmarkId::new("miss", size), |bencher| bencher.iter(miss));
     }

@@ -91,10 +91,7 @@ impl Cluster {
         for certificate in CertificateDer::pem_file_iter(&self.access.ca)? {
             roots.add(certificate?)?;
         }
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum algorithms, and this is loopback"
-        )]
+        #[expect(deprecated, reason = "ring lacks post-quantum algorithms, and this is loopback")]
         let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
@@ -103,10 +100,7 @@ impl Cluster {
         let socket = TcpStream::connect(address)?;
         socket.set_read_timeout(Some(CALL_TIMEOUT))?;
         socket.set_nodelay(true)?;
-        Ok(Api {
-            stream: StreamOwned::new(session, socket),
-            token: &self.access.token,
-        })
+        Ok(Api { stream: StreamOwned::new(session, socket), token: &self.access.token })
     }
 
     /// Lets etcd and the API server run on these CPUs only.
@@ -251,11 +245,7 @@ impl Api<'_> {
     }
 
     fn call(&mut self, method: &str, path: &str, body: &Value) -> Result<()> {
-        let kind = if method == "PATCH" {
-            "merge-patch+"
-        } else {
-            ""
-        };
+        let kind = if method == "PATCH" { "merge-patch+" } else { "" };
         let (token, body) = (self.token, body.to_string());
         let request = format!(
             "{method} {path} HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {token}\r\n\
@@ -264,10 +254,7 @@ impl Api<'_> {
         );
         self.stream.write_all(request.as_bytes())?;
         let status = net::read_message(&mut self.stream)?.status;
-        ensure!(
-            matches!(status, Some(200 | 201)),
-            "{method} {path}: {status:?}"
-        );
+        ensure!(matches!(status, Some(200 | 201)), "{method} {path}: {status:?}");
         Ok(())
     }
 }

@@ -70,17 +70,12 @@ fn measure(contender: &Contender, plan: &Plan) -> Result<Series> {
         let (rate, last_path) = edited.expect("no panic")?;
         rates.push(rate);
         slice(&mut rig, LOAD, SETTLE)?;
-        ensure!(
-            is_post_route(listen, &last_path),
-            "a change has not arrived"
-        );
+        ensure!(is_post_route(listen, &last_path), "a change has not arrived");
     }
     let ratios = quiet.iter().zip(&busy);
     Ok(Series {
         contender: contender.clone(),
-        costs: ratios
-            .map(|(it, busy)| busy.p99_micros / it.p99_micros)
-            .collect(),
+        costs: ratios.map(|(it, busy)| busy.p99_micros / it.p99_micros).collect(),
         details: vec![
             ("quiet p99 µs", median(quiet.iter().map(|it| it.p99_micros))),
             ("p99 µs", median(busy.iter().map(|it| it.p99_micros))),

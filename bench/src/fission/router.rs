@@ -91,12 +91,7 @@ impl Router {
                 && (!is_crowded || sample.iter().all(|path| is_post_route(listen, path)))
         });
         process.blame(ready)?;
-        Ok(Self {
-            process,
-            namespace,
-            pod,
-            start_time: began.elapsed(),
-        })
+        Ok(Self { process, namespace, pod, start_time: began.elapsed() })
     }
 }
 

@@ -31,10 +31,8 @@ impl Workload for WarmCalls {
 
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {
         let (traffic, clients) = (Traffic::get(Reply::sized(128)), self.connections);
-        let requests = Requests {
-            shortest_slice: SLICE,
-            ..Requests::new(traffic.clone(), clients)
-        };
+        let requests =
+            Requests { shortest_slice: SLICE, ..Requests::new(traffic.clone(), clients) };
         requests.measure_rigs(contenders, plan, |contender| {
             if contender.kind == Kind::Fngate {
                 return Rig::start(contender, Configs::default(), &traffic, clients, plan);

@@ -64,18 +64,14 @@ pub struct Etcd {
 /// A folder beside the harness. `/tmp` may be in memory, where a commit costs nothing.
 pub fn on_disk() -> Result<TempDir> {
     let program = std::env::current_exe()?;
-    Ok(tempfile::tempdir_in(
-        program.parent().context("no folder")?,
-    )?)
+    Ok(tempfile::tempdir_in(program.parent().context("no folder")?)?)
 }
 
 impl Etcd {
     pub fn start(contender: &Contender, cpu: usize) -> Result<Self> {
         let ([listen, peer], data) = (net::free_addresses()?, on_disk()?);
         let mut command = Command::new(&contender.program);
-        command
-            .args(["--log-level", "error", "--data-dir"])
-            .arg(data.path());
+        command.args(["--log-level", "error", "--data-dir"]).arg(data.path());
         command.args([
             format!("--listen-client-urls=http://{listen}"),
             format!("--advertise-client-urls=http://{listen}"),
@@ -94,13 +90,7 @@ impl Etcd {
             .handshake(stream);
         let (connection, driver) = runtime.block_on(handshake)?;
         runtime.spawn(driver);
-        Ok(Self {
-            running,
-            runtime,
-            connection,
-            granted: Rc::default(),
-            _data: data,
-        })
+        Ok(Self { running, runtime, connection, granted: Rc::default(), _data: data })
     }
 
     pub fn granted(&self) -> usize {
@@ -113,10 +103,7 @@ impl Etcd {
             let mut calls = 0;
             while Instant::now() < end {
                 granted.update(|id| id + 1);
-                let request = frame(&GrantRequest {
-                    ttl: TTL_SECONDS,
-                    id: granted.get(),
-                });
+                let request = frame(&GrantRequest { ttl: TTL_SECONDS, id: granted.get() });
                 let (reply, mut requests) = open(&connection, "LeaseGrant").await?;
                 requests.send_data(request, true)?;
                 let mut replies = reply.await?.into_body();
@@ -131,11 +118,7 @@ impl Etcd {
     /// Each caller has a stream, with one keep-alive at a time on it. Returns how many there were.
     pub fn renew_for(&self, span: Duration) -> Result<usize> {
         self.run(span, async |connection, granted, end| {
-            let next = || {
-                frame(&KeepAliveRequest {
-                    id: fastrand::i64(1..=granted.get()),
-                })
-            };
+            let next = || frame(&KeepAliveRequest { id: fastrand::i64(1..=granted.get()) });
             let (reply, mut requests) = open(&connection, "LeaseKeepAlive").await?;
             requests.send_data(next(), false)?;
             let mut replies = reply.await?.into_body();
@@ -166,10 +149,7 @@ impl Etcd {
                 let (connection, granted) = (self.connection.clone(), self.granted.clone());
                 callers.spawn_local(async move { caller(connection, granted, end).await });
             }
-            timeout(span + PATIENCE, callers.join_all())
-                .await?
-                .into_iter()
-                .sum()
+            timeout(span + PATIENCE, callers.join_all()).await?.into_iter().sum()
         });
         self.running.blame(calls)
     }
@@ -182,18 +162,12 @@ async fn open(
     let request = http::Request::post(format!("http://etcd/etcdserverpb.Lease/{method}"))
         .header("content-type", "application/grpc")
         .header("te", "trailers");
-    Ok(connection
-        .clone()
-        .ready()
-        .await?
-        .send_request(request.body(())?, false)?)
+    Ok(connection.clone().ready().await?.send_request(request.body(())?, false)?)
 }
 
 fn frame(message: &impl Message) -> Bytes {
     let length = (message.encoded_len() as u32).to_be_bytes();
-    [&[0][..], &length, &message.encode_to_vec()]
-        .concat()
-        .into()
+    [&[0][..], &length, &message.encode_to_vec()].concat().into()
 }
 
 async fn check_next(replies: &mut h2::RecvStream) -> Result<()> {

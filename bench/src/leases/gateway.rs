@@ -40,12 +40,7 @@ pub struct Lease {
 
 impl Lease {
     pub fn request(&self, method: &str, target: &str) -> Bytes {
-        request(
-            method,
-            target,
-            &[&format!("Fngate-Lease: {}", self.token)],
-            &[],
-        )
+        request(method, target, &[&format!("Fngate-Lease: {}", self.token)], &[])
     }
 
     pub fn renewal(&self) -> Bytes {
@@ -54,12 +49,7 @@ impl Lease {
 }
 
 pub fn create_request(ttl_seconds: u64) -> Bytes {
-    request(
-        "POST",
-        "/_fngate/leases",
-        &[],
-        format!(r#"{{"ttl":"{ttl_seconds}s"}}"#).as_bytes(),
-    )
+    request("POST", "/_fngate/leases", &[], format!(r#"{{"ttl":"{ttl_seconds}s"}}"#).as_bytes())
 }
 
 impl Home {
@@ -98,13 +88,7 @@ impl Home {
         };
         let [listen, admin] = net::free_addresses()?;
         let mut command = Command::new(&contender.program);
-        command.args([
-            "serve",
-            "--listen",
-            &listen.to_string(),
-            "--admin",
-            &admin.to_string(),
-        ]);
+        command.args(["serve", "--listen", &listen.to_string(), "--admin", &admin.to_string()]);
         command
             .args(["--workers", workers, "--io", "uring", "--state"])
             .arg(self.0.path())
@@ -114,11 +98,7 @@ impl Home {
             net::get(admin, "/readyz").is_ok_and(|it| it.status == Some(200))
         });
         running.blame(ready)?;
-        Ok(Gateway {
-            running,
-            admin,
-            function,
-        })
+        Ok(Gateway { running, admin, function })
     }
 }
 
@@ -129,16 +109,11 @@ impl Gateway {
         let mut clients = clients.collect::<Result<Vec<_>>>()?;
         while leases.len() < count {
             let round = &mut clients[..CLIENTS.min(count - leases.len())];
-            round
-                .iter_mut()
-                .try_for_each(|client| client.send(&create))?;
+            round.iter_mut().try_for_each(|client| client.send(&create))?;
             for client in round {
                 leases.push(
-                    self.running.blame(
-                        client
-                            .reply(201)
-                            .and_then(|it| Ok(serde_json::from_str(&it)?)),
-                    )?,
+                    self.running
+                        .blame(client.reply(201).and_then(|it| Ok(serde_json::from_str(&it)?)))?,
                 );
             }
         }
@@ -163,9 +138,7 @@ pub fn metric(server: SocketAddr, name: &str) -> Result<f64> {
     client.read_to_string(&mut page)?;
     let series = (page.lines()).filter(|line| line.split(['{', ' ']).next() == Some(name));
     let values = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-    values
-        .reduce(|sum, it| sum + it)
-        .with_context(|| format!("no metric {name}"))
+    values.reduce(|sum, it| sum + it).with_context(|| format!("no metric {name}"))
 }
 
 /// A blocking client, for the few calls whose bodies matter.
@@ -185,14 +158,9 @@ impl Client {
     pub fn reply(&mut self, status: u16) -> Result<String> {
         let mut head = String::new();
         while self.0.read_line(&mut head)? > "\r\n".len() {}
-        ensure!(
-            head.starts_with(&format!("HTTP/1.1 {status} ")),
-            "expected {status}, got {head}"
-        );
+        ensure!(head.starts_with(&format!("HTTP/1.1 {status} ")), "expected {status}, got {head}");
         head.make_ascii_lowercase();
-        let length = head
-            .lines()
-            .find_map(|line| line.strip_prefix("content-length: "));
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.context("no Content-Length")?.parse()?];
         self.0.read_exact(&mut body)?;
         Ok(String::from_utf8(body)?)

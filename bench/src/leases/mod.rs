@@ -19,10 +19,7 @@ pub fn rows() -> Vec<Row> {
             title: "Renewals among 1,000,000 leases, 256 clients",
             contenders: &[Fngate, FngateFew, FngatePair, Etcd],
             workload: Box::new(workloads::Renewals),
-            goals: vec![
-                (Fngate, Lead(2.5, &[Etcd])),
-                (Fngate, Lead(0.8, &[FngateFew])),
-            ],
+            goals: vec![(Fngate, Lead(2.5, &[Etcd])), (Fngate, Lead(0.8, &[FngateFew]))],
         },
         Row {
             name: "lease-create",

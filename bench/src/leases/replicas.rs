@@ -66,11 +66,7 @@ impl Workload for Replicas {
                 Self::Renewals => site.renewals(),
                 Self::Forwarding => site.forwarding(),
             }?;
-            Ok(Series {
-                contender: contender.clone(),
-                costs,
-                details,
-            })
+            Ok(Series { contender: contender.clone(), costs, details })
         };
         contenders.iter().map(series).collect()
     }
@@ -178,16 +174,9 @@ impl Site<'_> {
 
 /// What one call costs all of `replicas` together.
 fn cpu_micros(load: &mut Load, replicas: &[&Running]) -> Result<f64> {
-    let cpu_time = || {
-        replicas
-            .iter()
-            .map(|it| it.cpu_time())
-            .sum::<Result<Duration>>()
-    };
+    let cpu_time = || replicas.iter().map(|it| it.cpu_time()).sum::<Result<Duration>>();
     let before = cpu_time()?;
-    let calls = replicas[0]
-        .blame(load.run(Pace::Saturate, CALL_SLICE))?
-        .len();
+    let calls = replicas[0].blame(load.run(Pace::Saturate, CALL_SLICE))?.len();
     load.rest(SETTLE)?;
     Ok((cpu_time()? - before).as_secs_f64() * 1e6 / calls as f64)
 }

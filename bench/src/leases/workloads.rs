@@ -34,11 +34,7 @@ const SETTLE: Duration = Duration::from_millis(2);
 /// A contender under a load that can be switched on.
 enum Loaded {
     // In this order, the clients leave before the gateway drains.
-    Fngate {
-        load: Box<Load>,
-        running: Running,
-        _home: Home,
-    },
+    Fngate { load: Box<Load>, running: Running, _home: Home },
     Etcd(Etcd, fn(&Etcd, Duration) -> Result<usize>),
 }
 
@@ -49,15 +45,9 @@ struct Turn {
 
 impl Loaded {
     fn fngate(home: Home, gateway: Gateway, requests: Vec<Bytes>, status: u16) -> Result<Self> {
-        let Gateway {
-            running, function, ..
-        } = gateway;
+        let Gateway { running, function, .. } = gateway;
         let load = lease_calls(&running, function, requests, status)?.into();
-        Ok(Self::Fngate {
-            load,
-            running,
-            _home: home,
-        })
+        Ok(Self::Fngate { load, running, _home: home })
     }
 
     fn cpu_time(&self) -> Result<Duration> {
@@ -76,10 +66,7 @@ impl Loaded {
         let per_second = calls / start.elapsed().as_secs_f64();
         thread::sleep(SETTLE);
         let cpu_micros = (self.cpu_time()? - cpu_before).as_secs_f64() * 1e6 / calls;
-        Ok(Turn {
-            cpu_micros,
-            per_second,
-        })
+        Ok(Turn { cpu_micros, per_second })
     }
 }
 
@@ -89,11 +76,7 @@ pub fn lease_calls(
     requests: Vec<Bytes>,
     status: u16,
 ) -> Result<Load> {
-    let traffic = Traffic {
-        status,
-        body_length: None,
-        ..Traffic::new(requests, Reply::sized(0))
-    };
+    let traffic = Traffic { status, body_length: None, ..Traffic::new(requests, Reply::sized(0)) };
     Load::new(Address::Tcp(gateway.listen), function, traffic, CLIENTS)
 }
 
@@ -123,10 +106,7 @@ fn take_turns(
         costs: turns.iter().map(cost).collect(),
         details: vec![
             ("calls/s", median(turns.iter().map(|it| it.per_second))),
-            (
-                "calls/CPU s",
-                median(turns.iter().map(|it| 1e6 / it.cpu_micros)),
-            ),
+            ("calls/CPU s", median(turns.iter().map(|it| 1e6 / it.cpu_micros))),
         ],
     });
     Ok(series.collect())
@@ -139,11 +119,7 @@ fn once_each(
 ) -> Result<Vec<Series>> {
     let series = |contender: &Contender| {
         let (cost, details) = measure(contender)?;
-        Ok(Series {
-            contender: contender.clone(),
-            costs: vec![cost],
-            details,
-        })
+        Ok(Series { contender: contender.clone(), costs: vec![cost], details })
     };
     contenders.iter().map(series).collect()
 }
@@ -169,19 +145,10 @@ impl Workload for Renewals {
                 }
                 let home = Home::new()?;
                 let gateway = home.start(contender, plan.cpu)?;
-                let count = if contender.kind == Kind::FngateFew {
-                    FEW
-                } else {
-                    MANY
-                };
+                let count = if contender.kind == Kind::FngateFew { FEW } else { MANY };
                 let mut leases = gateway.fill(count, HOUR)?;
                 fastrand::shuffle(&mut leases);
-                Loaded::fngate(
-                    home,
-                    gateway,
-                    leases.iter().map(Lease::renewal).collect(),
-                    200,
-                )
+                Loaded::fngate(home, gateway, leases.iter().map(Lease::renewal).collect(), 200)
             },
         )
     }
@@ -201,10 +168,7 @@ impl Workload for Creates {
             |turn| 1e6 / turn.per_second,
             |contender| {
                 if contender.kind == Kind::Etcd {
-                    return Ok(Loaded::Etcd(
-                        Etcd::start(contender, plan.cpu)?,
-                        Etcd::grant_for,
-                    ));
+                    return Ok(Loaded::Etcd(Etcd::start(contender, plan.cpu)?, Etcd::grant_for));
                 }
                 let home = Home::new()?;
                 let gateway = home.start(contender, plan.cpu)?;
@@ -286,11 +250,7 @@ impl Workload for Expiry {
             let leases = gateway.fill(Self::LEASES, Self::TTL.as_secs())?;
             // A restart gives all of them one deadline.
             gateway.crash()?;
-            let Gateway {
-                running,
-                admin,
-                function,
-            } = home.start(contender, plan.cpu)?;
+            let Gateway { running, admin, function } = home.start(contender, plan.cpu)?;
             let (deadline, listen) = (Instant::now() + Self::TTL, running.listen);
             ensure!(
                 living_leases(admin)? == Self::LEASES,
@@ -309,25 +269,15 @@ impl Workload for Expiry {
                 }
                 Ok(deadline.elapsed())
             });
-            let mut load = Load::new(
-                Address::Tcp(listen),
-                function,
-                Traffic::get(Reply::sized(128)),
-                64,
-            )?;
+            let mut load =
+                Load::new(Address::Tcp(listen), function, Traffic::get(Reply::sized(128)), 64)?;
             let pace = Pace::PerSecond(Self::INVOCATIONS_PER_SECOND);
             running.blame(load.run(pace, deadline - Instant::now() - Self::WATCHED / 10))?;
             let latencies = running.blame(load.run(pace, Self::WATCHED))?;
-            let took = running.blame(
-                watcher
-                    .join()
-                    .map_err(|_| anyhow!("the watcher panicked"))?,
-            )?;
+            let took =
+                running.blame(watcher.join().map_err(|_| anyhow!("the watcher panicked"))?)?;
             let mut millis: Vec<_> = latencies.iter().map(|it| it.as_secs_f64() * 1e3).collect();
-            Ok((
-                took.as_secs_f64(),
-                vec![("p99 ms of invocations", quantile(&mut millis, 0.99))],
-            ))
+            Ok((took.as_secs_f64(), vec![("p99 ms of invocations", quantile(&mut millis, 0.99))]))
         })
     }
 }
@@ -349,12 +299,7 @@ impl Workload for Invocations {
             if contender.kind == Kind::FngateLeased {
                 traffic.requests = vec![gateway.fill(1, HOUR)?[0].request("GET", PATH)];
             }
-            Rig::around(
-                gateway.running,
-                gateway.function,
-                &traffic,
-                plain.connections,
-            )
+            Rig::around(gateway.running, gateway.function, &traffic, plain.connections)
         })
     }
 }

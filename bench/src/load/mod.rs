@@ -87,11 +87,7 @@ impl Load {
         Ok(Self {
             ring,
             proxy,
-            read: if traffic.is_large() {
-                Read::Once
-            } else {
-                Read::Always
-            },
+            read: if traffic.is_large() { Read::Once } else { Read::Always },
             traffic,
             clients,
             in_flight: 0,
@@ -124,11 +120,7 @@ impl Load {
             } else if due >= end && self.in_flight == 0 {
                 return Ok(std::mem::take(&mut self.latencies));
             } else {
-                ensure!(
-                    now < end + PATIENCE,
-                    "{} requests got no reply",
-                    self.in_flight
-                );
+                ensure!(now < end + PATIENCE, "{} requests got no reply", self.in_flight);
                 self.turn()?;
             }
         }
@@ -146,10 +138,7 @@ impl Load {
     fn send_request(&mut self, since: Instant) -> Result<()> {
         let client = match self.idle.pop_front() {
             Some(client) => client,
-            None => self.add(
-                self.proxy.connect().context("cannot connect")?,
-                Role::IdleClient,
-            )?,
+            None => self.add(self.proxy.connect().context("cannot connect")?, Role::IdleClient)?,
         };
         self.ring[client].role = Role::WaitingClient { since };
         self.in_flight += 1;
@@ -260,11 +249,7 @@ impl Load {
         self.ring.send(socket, reply.pieces[piece].clone())?;
         if piece + 1 < reply.pieces.len() {
             let due = now + reply.pause;
-            self.paused.push_back(PausedReply {
-                due,
-                socket,
-                piece: piece + 1,
-            });
+            self.paused.push_back(PausedReply { due, socket, piece: piece + 1 });
         }
         Ok(())
     }

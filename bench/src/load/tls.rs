@@ -23,10 +23,8 @@ static IDENTITY: LazyLock<Vec<u8>> = LazyLock::new(|| {
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -subj /CN={HOST} \
          -addext subjectAltName=DNS:{HOST} -addext basicConstraints=CA:FALSE"
     );
-    let openssl = Command::new("openssl")
-        .args(arguments.split_whitespace())
-        .stderr(Stdio::null())
-        .output();
+    let openssl =
+        Command::new("openssl").args(arguments.split_whitespace()).stderr(Stdio::null()).output();
     openssl.expect("the TLS rows need openssl").stdout
 });
 

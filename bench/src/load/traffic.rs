@@ -66,42 +66,21 @@ impl Traffic {
     /// A WebSocket whose function answers each message with one of the same size.
     pub fn echo(length: usize) -> Self {
         let message = Bytes::from(vec![b'x'; length]);
-        let reply = Reply {
-            pieces: vec![message.clone()],
-            pause: Duration::ZERO,
-            body_length: length,
-        };
-        Self {
-            transport: Transport::Tunnel(length),
-            status: 0,
-            ..Self::new(vec![message], reply)
-        }
+        let reply =
+            Reply { pieces: vec![message.clone()], pause: Duration::ZERO, body_length: length };
+        Self { transport: Transport::Tunnel(length), status: 0, ..Self::new(vec![message], reply) }
     }
 
     pub fn is_large(&self) -> bool {
-        self.requests
-            .iter()
-            .chain(&self.reply.pieces)
-            .any(|bytes| bytes.len() >= LARGE_BYTES)
+        self.requests.iter().chain(&self.reply.pieces).any(|bytes| bytes.len() >= LARGE_BYTES)
     }
 
     pub fn check(&self, reply: Message) -> Result<()> {
-        let Message {
-            status,
-            body_length,
-            ..
-        } = reply;
+        let Message { status, body_length, .. } = reply;
         let status = status.unwrap_or_default();
-        ensure!(
-            status == self.status,
-            "got status {status}, expected {}",
-            self.status
-        );
+        ensure!(status == self.status, "got status {status}, expected {}", self.status);
         let expected = self.body_length.unwrap_or(body_length);
-        ensure!(
-            body_length == expected,
-            "got a body of {body_length} bytes, expected {expected}"
-        );
+        ensure!(body_length == expected, "got a body of {body_length} bytes, expected {expected}");
         Ok(())
     }
 }
@@ -127,11 +106,7 @@ impl Reply {
     /// A body with a `Content-Length`, in one write with its head.
     pub fn sized(length: usize) -> Self {
         let text = head(&format!("Content-Length: {length}")) + &"x".repeat(length);
-        Self {
-            pieces: vec![text.into()],
-            pause: Duration::ZERO,
-            body_length: length,
-        }
+        Self { pieces: vec![text.into()], pause: Duration::ZERO, body_length: length }
     }
 
     /// A chunked body. The head, each chunk and the end are writes of their own.
@@ -140,26 +115,13 @@ impl Reply {
         let mut pieces = vec![head("Transfer-Encoding: chunked").into()];
         pieces.extend(std::iter::repeat_n(chunk, chunks));
         pieces.push("0\r\n\r\n".into());
-        Self {
-            pieces,
-            pause: Duration::ZERO,
-            body_length: chunks * length,
-        }
+        Self { pieces, pause: Duration::ZERO, body_length: chunks * length }
     }
 
     /// The same bytes in writes of `length`, `pause` apart.
     pub fn in_pieces(self, length: usize, pause: Duration) -> Self {
-        let pieces = self
-            .pieces
-            .concat()
-            .chunks(length)
-            .map(Bytes::copy_from_slice)
-            .collect();
-        Self {
-            pieces,
-            pause,
-            ..self
-        }
+        let pieces = self.pieces.concat().chunks(length).map(Bytes::copy_from_slice).collect();
+        Self { pieces, pause, ..self }
     }
 }
 

@@ -42,10 +42,7 @@ pub fn cpu_time(pid: u32) -> io::Result<Duration> {
     if failure != 0 {
         return Err(io::Error::from_raw_os_error(failure));
     }
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a live local.
     if unsafe { libc::clock_gettime(clock, &mut time) } != 0 {
         return Err(io::Error::last_os_error());

@@ -44,10 +44,7 @@ impl Workload for ColdStart {
     }
 
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {
-        contenders
-            .iter()
-            .map(|contender| measure(*self, contender, plan))
-            .collect()
+        contenders.iter().map(|contender| measure(*self, contender, plan)).collect()
     }
 }
 
@@ -81,15 +78,9 @@ fn measure(kind: ColdStart, contender: &Contender, plan: &Plan) -> Result<Series
         own.push(direct.as_secs_f64() * 1e3);
         added.push((through_gateway.as_secs_f64() - direct.as_secs_f64()) * 1e3);
     }
-    let details = vec![
-        ("p90 added ms", quantile(&mut added.clone(), 0.9)),
-        ("own ms", median(own)),
-    ];
-    Ok(Series {
-        contender: contender.clone(),
-        costs: added,
-        details,
-    })
+    let details =
+        vec![("p90 added ms", quantile(&mut added.clone(), 0.9)), ("own ms", median(own))];
+    Ok(Series { contender: contender.clone(), costs: added, details })
 }
 
 /// Spread over 0 to 100 ms, in any number of rounds.

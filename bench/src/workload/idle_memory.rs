@@ -42,10 +42,7 @@ impl Workload for IdleMemory {
             Ok(Series {
                 contender: contender.clone(),
                 costs: vec![(second - first) / SECOND_BATCH as f64],
-                details: vec![
-                    ("KiB at start", empty / 1024.0),
-                    ("KiB at end", second / 1024.0),
-                ],
+                details: vec![("KiB at start", empty / 1024.0), ("KiB at end", second / 1024.0)],
             })
         };
         // Contenders inherit this. With huge pages, memory grows in steps too coarse to divide.

@@ -59,12 +59,7 @@ impl Rig {
         traffic: &Traffic,
         clients: usize,
     ) -> Result<Self> {
-        let load = Load::new(
-            Address::Tcp(proxy.listen),
-            function,
-            traffic.clone(),
-            clients,
-        )?;
+        let load = Load::new(Address::Tcp(proxy.listen), function, traffic.clone(), clients)?;
         Ok(Self { load, proxy })
     }
 }

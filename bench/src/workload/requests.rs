@@ -58,26 +58,15 @@ impl Requests {
     }
 
     fn slice_length(&self) -> Duration {
-        self.shortest_slice
-            .max(SLICE_PER_CONNECTION * self.connections as u32)
+        self.shortest_slice.max(SLICE_PER_CONNECTION * self.connections as u32)
     }
 
     fn rig(&self, contender: &Contender, plan: &Plan) -> Result<Rig> {
-        Rig::start(
-            contender,
-            self.configs,
-            &self.traffic,
-            self.connections,
-            plan,
-        )
+        Rig::start(contender, self.configs, &self.traffic, self.connections, plan)
     }
 
     fn warm(&self, mut rig: Rig) -> Result<Rig> {
-        slice(
-            &mut rig,
-            Pace::Saturate,
-            self.slice_length() * WARM_UP_SLICES,
-        )?;
+        slice(&mut rig, Pace::Saturate, self.slice_length() * WARM_UP_SLICES)?;
         Ok(rig)
     }
 
@@ -92,9 +81,7 @@ impl Requests {
         if let (Some(duration), [contender]) = (plan.hold, contenders) {
             let mut rig = self.warm(start(contender)?)?;
             println!("{}", rig.proxy.pid());
-            return Ok(vec![
-                self.series(contender, &[slice(&mut rig, pace, duration)?]),
-            ]);
+            return Ok(vec![self.series(contender, &[slice(&mut rig, pace, duration)?])]);
         }
         let mut slices: Vec<Vec<Slice>> = contenders.iter().map(|_| Vec::new()).collect();
         let mut order: Vec<usize> = (0..contenders.len()).collect();
@@ -126,17 +113,12 @@ impl Requests {
         let mut nginx = self.warm(self.rig(&Contender::peer(Kind::Nginx)?, plan)?)?;
         let rates = (0..CALIBRATION_ROUNDS)
             .map(|_| Ok(slice(&mut nginx, Pace::Saturate, self.slice_length())?.per_second));
-        Ok(Pace::PerSecond(
-            share * median(rates.collect::<Result<Vec<_>>>()?),
-        ))
+        Ok(Pace::PerSecond(share * median(rates.collect::<Result<Vec<_>>>()?)))
     }
 
     fn series(&self, contender: &Contender, slices: &[Slice]) -> Series {
         let column = |figure: fn(&Slice) -> f64| slices.iter().map(figure).collect::<Vec<_>>();
-        let (cpu, p99) = (
-            column(|slice| slice.cpu_micros),
-            column(|slice| slice.p99_micros),
-        );
+        let (cpu, p99) = (column(|slice| slice.cpu_micros), column(|slice| slice.p99_micros));
         let (costs, other) = match self.share_of_nginx_rate {
             None => (cpu, ("p99 µs", median(p99))),
             Some(_) => (p99, ("CPU µs", median(cpu))),
@@ -145,26 +127,15 @@ impl Requests {
             ("requests/s", median(column(|slice| slice.per_second))),
             ("p50 µs", median(column(|slice| slice.p50_micros))),
             other,
-            (
-                "busy %",
-                median(column(|slice| slice.cpu_micros * slice.per_second / 1e4)),
-            ),
+            ("busy %", median(column(|slice| slice.cpu_micros * slice.per_second / 1e4))),
         ];
-        Series {
-            contender: contender.clone(),
-            costs,
-            details,
-        }
+        Series { contender: contender.clone(), costs, details }
     }
 }
 
 impl Workload for Requests {
     fn unit(&self) -> &'static str {
-        if self.share_of_nginx_rate.is_some() {
-            "p99 µs"
-        } else {
-            "CPU µs"
-        }
+        if self.share_of_nginx_rate.is_some() { "p99 µs" } else { "CPU µs" }
     }
 
     fn measure(&self, contenders: &[Contender], plan: &Plan) -> Result<Vec<Series>> {

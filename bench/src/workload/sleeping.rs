@@ -43,10 +43,7 @@ impl Workload for Sleeping {
 
 impl Sleeping {
     fn cost<const COUNT: usize>(self, contender: &Contender, plan: &Plan) -> Result<f64> {
-        let configs = Configs {
-            fngate: |_| config_of(COUNT, |_| 0, KEYS),
-            ..Configs::default()
-        };
+        let configs = Configs { fngate: |_| config_of(COUNT, |_| 0, KEYS), ..Configs::default() };
         let (gateway, _) = contender.start(configs, false, plan.cpu)?;
         for function in 0..COUNT {
             let reply = gateway.blame(net::get(gateway.listen, &format!("/f{function}")))?;

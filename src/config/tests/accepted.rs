@@ -13,31 +13,11 @@ fn process(function: &Function) -> &Process {
 #[test]
 fn a_bare_function_gets_the_defaults_that_a_command_does() {
     let config = accepted("functions: {default: {run: [app, 1.10]}}\nroutes: {/*: default}");
-    assert_eq!(
-        config,
-        Config::for_command(vec!["app".into(), "1.10".into()], "/".into())
-    );
+    assert_eq!(config, Config::for_command(vec!["app".into(), "1.10".into()], "/".into()));
     let function = &config.functions[0];
-    let Process {
-        min,
-        max,
-        idle,
-        start_timeout,
-        stop_grace,
-        launch,
-        ..
-    } = process(function);
-    assert_eq!(
-        (*min, *max, function.queue, function.concurrency),
-        (0, 1, 1000, None)
-    );
-    let times = [
-        *idle,
-        *start_timeout,
-        *stop_grace,
-        function.timeout,
-        function.upstream_idle,
-    ];
+    let Process { min, max, idle, start_timeout, stop_grace, launch, .. } = process(function);
+    assert_eq!((*min, *max, function.queue, function.concurrency), (0, 1, 1000, None));
+    let times = [*idle, *start_timeout, *stop_grace, function.timeout, function.upstream_idle];
     assert_eq!(times.map(|time| time.as_secs()), [300, 60, 5, 60, 4]);
     assert!(launch.inherit_env && launch.socket == Transport::FreePort);
 }
@@ -119,10 +99,7 @@ headTimeout: 2s
     let upstreams = vec![
         tcp("127.0.0.1:1"),
         tcp("[::1]:2"),
-        Upstream::Name {
-            host: "app.example".into(),
-            port: 80,
-        },
+        Upstream::Name { host: "app.example".into(), port: 80 },
         Upstream::Address(Address::Unix(dir.join("d.sock"))),
     ];
     assert_eq!(config.functions[3].provider, Provider::Fixed(upstreams));
@@ -130,10 +107,7 @@ headTimeout: 2s
     let route = &config.routes[0];
     let targets = route.targets.iter().map(|t| (&*t.function, t.weight));
     assert!(targets.eq([("a", 9), ("b", 0), ("d", 1)]));
-    assert_eq!(
-        (&*route.key, route.strip, route.probe),
-        ("/api/{v}/*", 2, true)
-    );
+    assert_eq!((&*route.key, route.strip, route.probe), ("/api/{v}/*", 2, true));
     let settings = Settings {
         trusted_proxies: vec!["10.0.0.0/8".parse().unwrap(), "::1/128".parse().unwrap()],
         client_idle: Duration::from_secs(60),
@@ -146,22 +120,10 @@ headTimeout: 2s
 
 #[test]
 fn env_values_are_kept_as_written() {
-    let values = [
-        "1.10",
-        "007",
-        "0x1F",
-        "1e3",
-        "no",
-        "True",
-        "null",
-        "~",
-        "2026-01-02",
-        "",
-    ];
+    let values = ["1.10", "007", "0x1F", "1e3", "no", "True", "null", "~", "2026-01-02", ""];
     for value in values {
-        let config = accepted(&format!(
-            "functions:\n a:\n  run: a\n  env:\n   V: {value}\n   W: w"
-        ));
+        let config =
+            accepted(&format!("functions:\n a:\n  run: a\n  env:\n   V: {value}\n   W: w"));
         assert_eq!(process(&config.functions[0]).launch.env["V"], value);
     }
 }
@@ -175,10 +137,7 @@ functions:
   a: &a {run: a, idle: 2h, <<: [*slow, *wide]}
   b: *a";
     let long = "{run: a, idle: 2h, timeout: 5m, queue: 5}";
-    assert_eq!(
-        accepted(short),
-        accepted(&format!("functions: {{a: {long}, b: {long}}}"))
-    );
+    assert_eq!(accepted(short), accepted(&format!("functions: {{a: {long}, b: {long}}}")));
 }
 
 #[test]

@@ -27,10 +27,7 @@ fn the_published_schema_is_current() {
         std::fs::write(path, &current).unwrap();
     }
     let published = std::fs::read_to_string(path).unwrap();
-    assert!(
-        published == current,
-        "run `UPDATE_SCHEMA=1 cargo test --lib schema`"
-    );
+    assert!(published == current, "run `UPDATE_SCHEMA=1 cargo test --lib schema`");
 }
 
 #[test]
@@ -40,12 +37,7 @@ fn the_reference_lists_every_key() {
     while let Some(value) = pending.pop() {
         let properties = value.get("properties").and_then(|map| map.as_object());
         keys.extend(properties.into_iter().flat_map(|map| map.keys().cloned()));
-        pending.extend(
-            value
-                .as_object()
-                .into_iter()
-                .flat_map(|map| map.values().cloned()),
-        );
+        pending.extend(value.as_object().into_iter().flat_map(|map| map.values().cloned()));
         pending.extend(value.as_array().into_iter().flatten().cloned());
     }
     assert!(keys.iter().any(|key| key == "strip"));

@@ -4,10 +4,7 @@ use super::*;
 fn assert_one_error(text: &str, expected: &str) {
     let report = refused(text);
     let is_right = report.contains(expected) && report.matches("error: ").count() == 1;
-    assert!(
-        is_right,
-        "expected only {expected:?} of\n{text}\n\n{report}"
-    );
+    assert!(is_right, "expected only {expected:?} of\n{text}\n\n{report}");
 }
 
 #[test]
@@ -40,10 +37,7 @@ fn a_bad_function_is_explained_once() {
         ("run: a, colour: red", "the keys here are run, upstream"),
         ("run: a, max: 2", "needs `concurrency`"),
         ("run: a, max: 2, concurrency: 0", "from 1 to 1000000"),
-        (
-            "run: a, max: 2, concurrency: 1, port: 80",
-            "cannot share one `port`",
-        ),
+        ("run: a, max: 2, concurrency: 1, port: 80", "cannot share one `port`"),
         ("run: a, min: 2", "set `max: 2`"),
         ("run: a, min: 2, max: lots", "from 1 to 10000"),
         ("run: a, min: 1, group: g", "remove `min`"),
@@ -52,10 +46,7 @@ fn a_bad_function_is_explained_once() {
         ("run: a, socket: udp", "write `tcp`"),
         ("run: a, queue: -1", "from 0 to"),
         ("run: a, idle: 0s", "from `1ms` to `30d`"),
-        (
-            "run: a, idle: 99999999999999999999y",
-            "write a number and one of",
-        ),
+        ("run: a, idle: 99999999999999999999y", "write a number and one of"),
         ("run: a, idle: 5M", "means months"),
         ("run: a, idle: ", "holds nothing"),
         ("run: a, inheritEnv: maybe", "true or false"),
@@ -72,16 +63,10 @@ fn a_bad_function_is_explained_once() {
         ("upstream: 'http://a:1/base'", "nothing after it"),
         ("upstream: 'https://a'", "plain HTTP"),
         ("upstream: ['a:1', 'A:1']", "twice"),
-        (
-            &format!("upstream: 'unix:/{}'", "a".repeat(107)),
-            "107 bytes",
-        ),
+        (&format!("upstream: 'unix:/{}'", "a".repeat(107)), "107 bytes"),
         ("upstream: 'a:1', idle: 1s", "no effect"),
     ] {
-        assert_one_error(
-            &format!("functions: {{a: {{{keys}}}}}\nroutes: {{/a: a}}"),
-            expected,
-        );
+        assert_one_error(&format!("functions: {{a: {{{keys}}}}}\nroutes: {{/a: a}}"), expected);
     }
 }
 
@@ -118,10 +103,7 @@ fn a_bad_route_is_explained_once() {
         ("H/a: a\n h.//%61: a", "take the same requests"),
         ("GET,PUT /a: a\n PUT /a: a", "take the same requests"),
     ] {
-        assert_one_error(
-            &format!("functions: {{a: {{run: a}}}}\nroutes:\n {routes}"),
-            expected,
-        );
+        assert_one_error(&format!("functions: {{a: {{run: a}}}}\nroutes:\n {routes}"), expected);
     }
 }
 
@@ -146,32 +128,15 @@ fn a_bad_file_is_explained_once() {
         ("```yaml\nroutes: {}\n```", "Markdown"),
         ("<<: 1", "merges only maps"),
         ("trustedProxies: [lb.example]", "with no name or port"),
-        (
-            "x-a: &a {run: a, idle: 1}\nfunctions: {a: *a, b: *a}",
-            "add a unit",
-        ),
-        (
-            &format!("x-a: {}{}", "[".repeat(99), "]".repeat(99)),
-            "32 deep",
-        ),
-        (
-            &format!("x-0: &0 a\n{}", doubling.collect::<String>()),
-            "256 MiB",
-        ),
-        (
-            &format!("x-0: &0 a\n{}", chain.collect::<String>()),
-            "32 deep",
-        ),
+        ("x-a: &a {run: a, idle: 1}\nfunctions: {a: *a, b: *a}", "add a unit"),
+        (&format!("x-a: {}{}", "[".repeat(99), "]".repeat(99)), "32 deep"),
+        (&format!("x-0: &0 a\n{}", doubling.collect::<String>()), "256 MiB"),
+        (&format!("x-0: &0 a\n{}", chain.collect::<String>()), "32 deep"),
     ] {
         assert_one_error(text, expected);
     }
-    let latin1 = from_bytes(b"functions:\n  a: {run: caf\xE9}")
-        .unwrap_err()
-        .to_string();
-    assert!(
-        latin1.contains("not UTF-8") && latin1.contains("fngate.yaml:2:"),
-        "{latin1}"
-    );
+    let latin1 = from_bytes(b"functions:\n  a: {run: caf\xE9}").unwrap_err().to_string();
+    assert!(latin1.contains("not UTF-8") && latin1.contains("fngate.yaml:2:"), "{latin1}");
 }
 
 #[test]
@@ -221,9 +186,7 @@ fn a_missing_or_endless_file_is_named() {
 fn no_damage_to_a_file_causes_a_panic_or_a_raw_control_character() {
     let text = "x-a: &a {idle: 1s}\nfunctions:\n  é:\n    <<: *a\n    run: |\n      a\n    \
                 env: {A: 'é', B: \"b\"}\nroutes:\n  GET /{a:[0-9]+}/*: {to: {é: 1}}\n";
-    let noise: Vec<_> = "\n\r\t :,-?#&*!|>'\"{}[]=é\u{1b}\u{FEFF}\0"
-        .chars()
-        .collect();
+    let noise: Vec<_> = "\n\r\t :,-?#&*!|>'\"{}[]=é\u{1b}\u{FEFF}\0".chars().collect();
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut damaged: Vec<_> = text.chars().collect();
@@ -234,10 +197,7 @@ fn no_damage_to_a_file_causes_a_panic_or_a_raw_control_character() {
         if let Err(error) = from_bytes(String::from_iter(damaged).as_bytes()) {
             let report = error.to_string();
             let is_plain = !report.contains(['\u{1b}', '\0', '\r']);
-            assert!(
-                is_plain && report.contains("fngate.yaml:"),
-                "seed {seed}: {report}"
-            );
+            assert!(is_plain && report.contains("fngate.yaml:"), "seed {seed}: {report}");
         }
     }
 }

@@ -36,8 +36,7 @@ impl AdminClient {
     /// Blocks until the new instances serve, or one has failed.
     pub fn restart(&self, function: &str) -> Result<(), AdminError> {
         let name = utf8_percent_encode(function, NON_ALPHANUMERIC);
-        self.call(Method::POST, &format!("/api/functions/{name}/restart"))
-            .map(drop)
+        self.call(Method::POST, &format!("/api/functions/{name}/restart")).map(drop)
     }
 
     /// Parameters without a value are left out.
@@ -46,12 +45,8 @@ impl AdminClient {
         path: &str,
         query: &[(&str, Option<&str>)],
     ) -> Result<T, AdminError> {
-        let pairs = query
-            .iter()
-            .filter_map(|&(name, value)| Some((name, value?)));
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(pairs)
-            .finish();
+        let pairs = query.iter().filter_map(|&(name, value)| Some((name, value?)));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         serde_json::from_value(self.call(Method::GET, &format!("{path}?{query}"))?)
             .map_err(|why| AdminError::BadReply(self.address, why.to_string()))
     }
@@ -62,8 +57,7 @@ impl AdminClient {
     }
 
     pub fn end_lease(&self, id: LeaseId) -> Result<(), AdminError> {
-        self.call(Method::DELETE, &format!("/api/leases/{id}"))
-            .map(drop)
+        self.call(Method::DELETE, &format!("/api/leases/{id}")).map(drop)
     }
 
     pub fn record(&self, name: &str) -> Result<Record, AdminError> {
@@ -96,23 +90,15 @@ impl AdminClient {
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, token.header());
         }
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(unreachable)?;
-        let stream = runtime
-            .block_on(TcpStream::connect(self.address))
-            .map_err(unreachable)?;
+        let stream = runtime.block_on(TcpStream::connect(self.address)).map_err(unreachable)?;
         let exchange = client::send_with(stream, request, body, async |reply| {
             let status = reply.status();
-            let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES)
-                .collect()
-                .await?;
+            let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await?;
             Ok((status, body.to_bytes()))
         });
-        let (status, body) = runtime
-            .block_on(exchange)
-            .map_err(|it| bad_reply(it.to_string()))?;
+        let (status, body) = runtime.block_on(exchange).map_err(|it| bad_reply(it.to_string()))?;
         let not_ours = |_| bad_reply(format!("status {status}"));
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(not_ours);
@@ -123,17 +109,11 @@ impl AdminClient {
 }
 
 fn record_path(name: &str) -> String {
-    format!(
-        "/api/records/{}",
-        utf8_percent_encode(name, NON_ALPHANUMERIC)
-    )
+    format!("/api/records/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 /// Sets an instance's output off from ours, and keeps it from steering the terminal.
 fn quoted(output: &str) -> String {
     let printable = |line: &str| line.replace(|it: char| it.is_control() && it != '\t', "\u{fffd}");
-    output
-        .lines()
-        .map(|line| format!("\n  | {}", printable(line)))
-        .collect()
+    output.lines().map(|line| format!("\n  | {}", printable(line))).collect()
 }

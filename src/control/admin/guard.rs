@@ -28,10 +28,7 @@ impl AdminToken {
     }
 
     fn is_in(&self, authorization: &HeaderValue) -> bool {
-        let Some((scheme, offered)) = authorization
-            .to_str()
-            .ok()
-            .and_then(|it| it.split_once(' '))
+        let Some((scheme, offered)) = authorization.to_str().ok().and_then(|it| it.split_once(' '))
         else {
             return false;
         };
@@ -65,13 +62,8 @@ pub fn check(
 ) -> Result<(), Denial> {
     let host = headers.get(HOST).map(HeaderValue::as_bytes);
     if let Some(origin) = headers.get(ORIGIN).map(HeaderValue::as_bytes) {
-        let site = origin
-            .strip_prefix(b"http://")
-            .or(origin.strip_prefix(b"https://"));
-        if !site
-            .zip(host)
-            .is_some_and(|(site, host)| site.eq_ignore_ascii_case(host))
-        {
+        let site = origin.strip_prefix(b"http://").or(origin.strip_prefix(b"https://"));
+        if !site.zip(host).is_some_and(|(site, host)| site.eq_ignore_ascii_case(host)) {
             return Err(Denial::ForeignOrigin);
         }
     }
@@ -105,16 +97,10 @@ mod tests {
         token: Option<&str>,
         access: Access,
     ) -> Result<(), Denial> {
-        let headers = headers
-            .iter()
-            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        let headers =
+            headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let token = token.map(|it| AdminToken::new(it).unwrap());
-        check(
-            &headers.collect(),
-            [127, 0, 0, 1].into(),
-            token.as_ref(),
-            access,
-        )
+        check(&headers.collect(), [127, 0, 0, 1].into(), token.as_ref(), access)
     }
 
     #[test]
@@ -122,29 +108,16 @@ mod tests {
         for host in ["localhost:8890", "LOCALHOST", "127.0.0.1:1", "[::1]:8890"] {
             assert_eq!(verdict(&[("host", host)], None, Access::Restricted), Ok(()));
         }
-        for host in [
-            "evil.example",
-            "localhost.evil.example",
-            "127.0.0.1.example",
-            "192.0.2.1",
-            "",
-        ] {
-            assert_eq!(
-                verdict(&[("host", host)], None, Access::Open),
-                Err(Denial::ForeignHost)
-            );
+        for host in ["evil.example", "localhost.evil.example", "127.0.0.1.example", "192.0.2.1", ""]
+        {
+            assert_eq!(verdict(&[("host", host)], None, Access::Open), Err(Denial::ForeignHost));
         }
     }
 
     #[test]
     fn only_its_own_origin_is_served() {
-        let from = |origin| {
-            verdict(
-                &[("host", "localhost:1"), ("origin", origin)],
-                None,
-                Access::Open,
-            )
-        };
+        let from =
+            |origin| verdict(&[("host", "localhost:1"), ("origin", origin)], None, Access::Open);
         assert_eq!(from("http://localhost:1"), Ok(()));
         for origin in ["http://localhost:2", "https://evil.example", "null"] {
             assert_eq!(from(origin), Err(Denial::ForeignOrigin));
@@ -158,13 +131,7 @@ mod tests {
             verdict(&headers, Some("\u{feff}s3cret\r\n"), Access::Restricted)
         };
         assert_eq!(with("bearer s3cret"), Ok(()));
-        for wrong in [
-            "Bearer s3cre",
-            "Bearer s3crets",
-            "Basic s3cret",
-            "s3cret",
-            "",
-        ] {
+        for wrong in ["Bearer s3cre", "Bearer s3crets", "Basic s3cret", "s3cret", ""] {
             assert_eq!(with(wrong), Err(Denial::NoToken));
         }
         assert_eq!(verdict(&[], Some("s3cret"), Access::Open), Ok(()));

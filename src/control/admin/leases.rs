@@ -24,23 +24,14 @@ impl Admin {
         })?;
         self.check_restored()?;
         // One more than is shown tells whether there is another page.
-        let list = |reply| {
-            Order::Lease(LeaseOrder::List {
-                after,
-                limit: limit + 1,
-                reply,
-            })
-        };
+        let list = |reply| Order::Lease(LeaseOrder::List { after, limit: limit + 1, reply });
         let mut living: Vec<_> = self.workers.ask(list).await.into_iter().flatten().collect();
         living.sort_by_key(|lease| lease.id);
         let next = (living.len() > limit).then(|| living[limit - 1].id.to_string());
         living.truncate(limit);
         let leases = self.ask(|reply| Query::Describe(living, reply)).await?;
         let page = off_thread(|| serde_json::to_string(&LeasePage { leases, next })).await;
-        Ok(reply(
-            "application/json",
-            page.map_err(Problem::internal)? + "\n",
-        ))
+        Ok(reply("application/json", page.map_err(Problem::internal)? + "\n"))
     }
 
     pub(super) async fn end_lease(&self, id: LeaseId) -> Result<Reply, Problem> {
@@ -49,14 +40,10 @@ impl Admin {
         let owner = self.workers.owner_of(id);
         owner.send(Order::Lease(LeaseOrder::Delete(id, sender)));
         match outcome.await.map_err(|_| Problem::not_serving())? {
-            Ok(_) => Ok(reply(
-                "application/json",
-                json!({"ended": id.to_string()}).to_string(),
-            )),
-            Err(Failure::LeaseEnded) => Err(Problem::new(
-                StatusCode::NOT_FOUND,
-                format!("there is no lease {id}"),
-            )),
+            Ok(_) => Ok(reply("application/json", json!({"ended": id.to_string()}).to_string())),
+            Err(Failure::LeaseEnded) => {
+                Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no lease {id}")))
+            }
             Err(Failure::OwnerUnavailable) => Err(Problem::new(
                 StatusCode::NOT_FOUND,
                 format!("lease {id} would be another replica's; ask the one that lists it"),
@@ -83,10 +70,7 @@ fn parse_query(query: &str) -> Option<(Option<LeaseId>, usize)> {
         match pair.split_once('=')? {
             ("after", id) => after = Some(LeaseId::parse(id.as_bytes())?),
             ("limit", count) => {
-                limit = count
-                    .parse()
-                    .ok()
-                    .filter(|it| (1..=MAX_PAGE).contains(it))?
+                limit = count.parse().ok().filter(|it| (1..=MAX_PAGE).contains(it))?
             }
             _ => return None,
         }

@@ -78,11 +78,7 @@ impl Admin {
             for (view, stats) in &scrape.functions {
                 all.merge(stats);
                 let is_ready = |state| state == InstanceState::Ready;
-                instances += view
-                    .instances
-                    .iter()
-                    .filter(|it| is_ready(it.state))
-                    .count();
+                instances += view.instances.iter().filter(|it| is_ready(it.state)).count();
             }
             status["traffic"] = json!(Traffic::of(&all));
             status["readyInstances"] = instances.into();
@@ -130,10 +126,8 @@ fn select(
         Sort::Errors => Reverse(ended(stats, 500)),
     });
     let matched = functions.len();
-    let entries = window.cut(functions).map(|(view, stats)| Entry {
-        view,
-        traffic: Traffic::of(&stats),
-    });
+    let entries =
+        window.cut(functions).map(|(view, stats)| Entry { view, traffic: Traffic::of(&stats) });
     (matched, entries.collect())
 }
 

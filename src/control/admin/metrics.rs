@@ -57,12 +57,8 @@ impl Scrape {
         // These have Fission's metrics, and there may be many thousands that nobody calls.
         self.functions.retain(|(view, _)| view.kind != "executor");
         let mut registry = Registry::default();
-        registry
-            .sub_registry_with_prefix("fngate")
-            .register_collector(Box::new(self));
-        others
-            .into_iter()
-            .for_each(|other| registry.register_collector(other));
+        registry.sub_registry_with_prefix("fngate").register_collector(Box::new(self));
+        others.into_iter().for_each(|other| registry.register_collector(other));
         let mut page = String::new();
         text::encode(&mut page, &registry).map(|()| page)
     }
@@ -80,22 +76,17 @@ impl Scrape {
         )?;
 
         let failures = functions().map(|(view, stats)| (&*view.name, &stats.failures));
-        let failures = failures
-            .chain([("", &self.refusals)])
-            .flat_map(|(function, tally)| {
-                tally.iter().map(move |(failure, count)| {
-                    let verdict = failure.verdict();
-                    let labels = [
-                        ("function", function),
-                        ("component", verdict.component),
-                        ("reason", verdict.reason),
-                    ];
-                    (
-                        labels.map(|(name, value)| (name, value.to_owned())).into(),
-                        count,
-                    )
-                })
-            });
+        let failures = failures.chain([("", &self.refusals)]).flat_map(|(function, tally)| {
+            tally.iter().map(move |(failure, count)| {
+                let verdict = failure.verdict();
+                let labels = [
+                    ("function", function),
+                    ("component", verdict.component),
+                    ("reason", verdict.reason),
+                ];
+                (labels.map(|(name, value)| (name, value.to_owned())).into(), count)
+            })
+        });
         page.counter(
             "failures",
             "Requests that the gateway failed or cut, by who was at fault and why",
@@ -109,21 +100,12 @@ impl Scrape {
             in_flight,
         )?;
         let queued = functions().map(|(view, stats)| (labels(view, []), stats.queued));
-        page.gauge(
-            "requests_queued",
-            "Requests that wait for an instance",
-            queued,
-        )?;
+        page.gauge("requests_queued", "Requests that wait for an instance", queued)?;
 
         let help = "Time from the head of a request to the head of its reply";
         let times = functions().filter(|(_, stats)| stats.latency.count() > 0);
         let times = times.map(|(view, stats)| (labels(view, []), stats.latency.clone()));
-        page.histogram(
-            "request_duration_seconds",
-            help,
-            &Histogram::BOUNDS_MICROS,
-            times,
-        )
+        page.histogram("request_duration_seconds", help, &Histogram::BOUNDS_MICROS, times)
     }
 
     fn encode_instances(&self, page: &mut Page) -> fmt::Result {
@@ -158,33 +140,13 @@ impl Scrape {
         };
         page.gauge("leases", "Leases that live", only(counts.live))?;
         page.counter("leases_granted", "Leases created", only(counts.created))?;
-        page.counter(
-            "lease_renewals",
-            "Renewals by PUT",
-            only(self.lease_renewals),
-        )?;
+        page.counter("lease_renewals", "Renewals by PUT", only(self.lease_renewals))?;
         let ends = [("expired", counts.expired), ("deleted", counts.deleted)];
-        page.counter(
-            "leases_ended",
-            "Leases whose end is durable",
-            by("reason", ends),
-        )?;
-        page.gauge(
-            "lease_cleanups",
-            "Ended leases not yet cleaned up",
-            only(counts.cleaning),
-        )?;
-        page.counter(
-            "lease_hook_failures",
-            "Failed calls to onEnd",
-            only(counts.hook_failures),
-        )?;
+        page.counter("leases_ended", "Leases whose end is durable", by("reason", ends))?;
+        page.gauge("lease_cleanups", "Ended leases not yet cleaned up", only(counts.cleaning))?;
+        page.counter("lease_hook_failures", "Failed calls to onEnd", only(counts.hook_failures))?;
         let commits = [("ok", counts.commits), ("failed", counts.commit_failures)];
-        page.counter(
-            "lease_commits",
-            "Commits to the lease store",
-            by("result", commits),
-        )?;
+        page.counter("lease_commits", "Commits to the lease store", by("result", commits))?;
         page.gauge(
             "lease_store_failing",
             "1 while commits fail",
@@ -194,20 +156,13 @@ impl Scrape {
 
     fn encode_gateway(&self, page: &mut Page) -> fmt::Result {
         let only = |value| [(Labels::new(), value)];
-        page.gauge(
-            "connections",
-            "Open client connections",
-            only(self.connections),
-        )?;
+        page.gauge("connections", "Open client connections", only(self.connections))?;
         page.counter(
             "connections_accepted",
             "Client connections accepted",
             only(self.connections_accepted),
         )?;
-        let reloads = [
-            ("applied", self.reloads.applied),
-            ("rejected", self.reloads.rejected),
-        ];
+        let reloads = [("applied", self.reloads.applied), ("rejected", self.reloads.rejected)];
         let reloads = reloads.map(|(result, count)| (vec![("result", result.to_owned())], count));
         page.counter("config_reloads", "Changes to the config's files", reloads)?;
         page.gauge(

@@ -121,9 +121,7 @@ impl Admin {
         listener: std::net::TcpListener,
         exposure: Exposure,
     ) -> io::Result<()> {
-        let serving = self
-            .clone()
-            .serve(TcpListener::from_std(listener)?, exposure);
+        let serving = self.clone().serve(TcpListener::from_std(listener)?, exposure);
         self.acceptors.borrow_mut().spawn_local(serving);
         Ok(())
     }
@@ -176,10 +174,7 @@ impl Admin {
                 match guard::check(request.headers(), local, self.token.as_ref(), access) {
                     // A browser cannot send a token by itself, so the page asks for it.
                     Err(Denial::NoToken) if matches!(endpoint, Some(Endpoint::Page)) => {
-                        return Ok(with_status(
-                            Asset::PAGE.into_reply(),
-                            StatusCode::UNAUTHORIZED,
-                        ));
+                        return Ok(with_status(Asset::PAGE.into_reply(), StatusCode::UNAUTHORIZED));
                     }
                     verdict => verdict?,
                 }
@@ -199,9 +194,7 @@ impl Admin {
         if !allow.split(", ").any(|method| method == request.method()) {
             let mut reply =
                 Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allow}")).into_reply();
-            reply
-                .headers_mut()
-                .insert(header::ALLOW, HeaderValue::from_static(allow));
+            reply.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allow));
             return Ok(reply);
         }
         let query = Parameters(request.uri().query().unwrap_or_default());
@@ -229,16 +222,9 @@ impl Admin {
 
     async fn metrics(&self) -> Result<Reply, Problem> {
         let workers = self.workers.ask(Order::Stats).await;
-        let others = self
-            .collectors
-            .borrow()
-            .iter()
-            .map(|make| make(&workers))
-            .collect();
+        let others = self.collectors.borrow().iter().map(|make| make(&workers)).collect();
         let scrape = self.scrape(&workers).await?;
-        let page = off_thread(|| scrape.render(others))
-            .await
-            .map_err(Problem::internal)?;
+        let page = off_thread(|| scrape.render(others)).await.map_err(Problem::internal)?;
         Ok(reply(metrics::CONTENT_TYPE, page))
     }
 
@@ -246,10 +232,9 @@ impl Admin {
         let (sender, outcome) = oneshot::channel();
         let accepted = self.ask(|accepted| Query::Restart(function.into(), accepted, sender));
         accepted.await?.map_err(|refusal| match refusal {
-            Refusal::UnknownFunction => Problem::new(
-                StatusCode::NOT_FOUND,
-                format!("there is no function {function:?}"),
-            ),
+            Refusal::UnknownFunction => {
+                Problem::new(StatusCode::NOT_FOUND, format!("there is no function {function:?}"))
+            }
             Refusal::NotLocal => Problem::new(
                 StatusCode::CONFLICT,
                 format!("{function:?} has no `run`, so there is nothing to restart"),
@@ -264,10 +249,7 @@ impl Admin {
             Ok(Ok(())) => {
                 // So that a request sent after this reply reaches a new instance.
                 self.workers.ask(Order::Confirm).await;
-                Ok(reply(
-                    "application/json",
-                    json!({"restarted": function}).to_string(),
-                ))
+                Ok(reply("application/json", json!({"restarted": function}).to_string()))
             }
             Ok(Err(fault)) => Err(Problem {
                 status: StatusCode::BAD_GATEWAY,
@@ -283,11 +265,7 @@ impl Admin {
 
     async fn scrape(&self, workers: &[WorkerStats]) -> Result<Scrape, Problem> {
         let dropped = self.dropped_log_lines.dropped_lines() as u64;
-        Ok(Scrape::new(
-            self.ask(Query::Status).await?,
-            workers,
-            dropped,
-        ))
+        Ok(Scrape::new(self.ask(Query::Status).await?, workers, dropped))
     }
 
     async fn ask<T>(&self, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Result<T, Problem> {
@@ -316,9 +294,7 @@ impl Endpoint {
                 Self::Lease(LeaseId::parse(id.as_bytes())?)
             }
             _ => {
-                let name = path
-                    .strip_prefix("/api/functions/")?
-                    .strip_suffix("/restart")?;
+                let name = path.strip_prefix("/api/functions/")?.strip_suffix("/restart")?;
                 Self::Restart(percent_decode_str(name).decode_utf8().ok()?.into_owned())
             }
         })
@@ -327,18 +303,11 @@ impl Endpoint {
 
 impl Problem {
     fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self {
-            status,
-            error: error.into(),
-            output: String::new(),
-        }
+        Self { status, error: error.into(), output: String::new() }
     }
 
     fn not_serving() -> Self {
-        Self::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the gateway is starting or shutting down",
-        )
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is starting or shutting down")
     }
 
     fn internal(error: impl ToString) -> Self {
@@ -354,18 +323,15 @@ impl Problem {
 impl From<Denial> for Problem {
     fn from(denial: Denial) -> Self {
         match denial {
-            Denial::ForeignOrigin => Self::new(
-                StatusCode::FORBIDDEN,
-                "requests from other origins are refused",
-            ),
-            Denial::ForeignHost => Self::new(
-                StatusCode::FORBIDDEN,
-                "`Host` must be localhost or a loopback address",
-            ),
-            Denial::NoToken => Self::new(
-                StatusCode::UNAUTHORIZED,
-                "the admin token is missing or wrong",
-            ),
+            Denial::ForeignOrigin => {
+                Self::new(StatusCode::FORBIDDEN, "requests from other origins are refused")
+            }
+            Denial::ForeignHost => {
+                Self::new(StatusCode::FORBIDDEN, "`Host` must be localhost or a loopback address")
+            }
+            Denial::NoToken => {
+                Self::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong")
+            }
         }
     }
 }
@@ -374,9 +340,7 @@ fn with_status(mut reply: Reply, status: StatusCode) -> Reply {
     *reply.status_mut() = status;
     if status == StatusCode::UNAUTHORIZED {
         let challenge = HeaderValue::from_static("Bearer");
-        reply
-            .headers_mut()
-            .insert(header::WWW_AUTHENTICATE, challenge);
+        reply.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }
     reply
 }
@@ -388,9 +352,7 @@ fn reply(content_type: &'static str, body: String) -> Reply {
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ] {
-        reply
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
+        reply.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     reply
 }

@@ -65,12 +65,10 @@ impl Page<'_> {
             MetricType::Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&value, None),
             _ => encoder.encode_gauge(&value),
         };
-        series
-            .into_iter()
-            .try_for_each(|(labels, value)| match labels.is_empty() {
-                true => write(&mut family, value),
-                false => write(&mut family.encode_family(&labels)?, value),
-            })
+        series.into_iter().try_for_each(|(labels, value)| match labels.is_empty() {
+            true => write(&mut family, value),
+            false => write(&mut family.encode_family(&labels)?, value),
+        })
     }
 }
 

@@ -29,11 +29,7 @@ pub enum RecordPath {
 impl RecordPath {
     pub fn at(path: &str) -> Option<Self> {
         let name = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-        match path
-            .strip_prefix("/api/records")?
-            .split('/')
-            .collect::<Vec<_>>()[..]
-        {
+        match path.strip_prefix("/api/records")?.split('/').collect::<Vec<_>>()[..] {
             [""] => Some(Self::All),
             ["", id] => name(id).map(Self::One),
             ["", id, "replay"] => name(id).map(Self::Replay),
@@ -71,37 +67,22 @@ impl Admin {
         let search = Search::parse(query, now()).map_err(bad_request)?;
         let found = self.records.ask(move |store| store.search(&search, now()));
         let (records, next) = found.await.map_err(unavailable)?;
-        let dropped = self
-            .records
-            .counts
-            .dropped()
-            .iter()
-            .map(|(_, count)| count)
-            .sum();
-        to_json(Page {
-            records,
-            next: next.map(|key| key.to_string()),
-            dropped,
-        })
-        .await
+        let dropped = self.records.counts.dropped().iter().map(|(_, count)| count).sum();
+        to_json(Page { records, next: next.map(|key| key.to_string()), dropped }).await
     }
 
     async fn find(&self, name: String) -> Result<Record, Problem> {
         let wanted = name.clone();
         let found = self.records.ask(move |store| store.find(&wanted, now()));
-        found
-            .await
-            .map_err(unavailable)?
-            .map_err(|miss| match miss {
-                Miss::Unknown => Problem::new(
-                    StatusCode::NOT_FOUND,
-                    format!("there is no record {name:?}"),
-                ),
-                Miss::Ambiguous => Problem::new(
-                    StatusCode::CONFLICT,
-                    format!("several records match {name:?}; give a whole id"),
-                ),
-            })
+        found.await.map_err(unavailable)?.map_err(|miss| match miss {
+            Miss::Unknown => {
+                Problem::new(StatusCode::NOT_FOUND, format!("there is no record {name:?}"))
+            }
+            Miss::Ambiguous => Problem::new(
+                StatusCode::CONFLICT,
+                format!("several records match {name:?}; give a whole id"),
+            ),
+        })
     }
 
     async fn replay(&self, name: String, body: Incoming) -> Result<Reply, Problem> {
@@ -124,9 +105,7 @@ impl Admin {
             return Err(Problem::not_serving());
         }
         let began = Instant::now();
-        let tape = resend(&replay, &self.workers, timeout)
-            .await
-            .map_err(Problem::internal)?;
+        let tape = resend(&replay, &self.workers, timeout).await.map_err(Problem::internal)?;
         let micros = began.elapsed().as_micros() as u64;
         to_json(off_thread(move || replay.judge(&tape, micros)).await?).await
     }
@@ -146,10 +125,7 @@ impl From<ReplayError> for Problem {
 
 async fn to_json(value: impl Serialize + Send + 'static) -> Result<Reply, Problem> {
     let body = off_thread(move || serde_json::to_string(&value)).await;
-    Ok(reply(
-        "application/json",
-        body.map_err(Problem::internal)? + "\n",
-    ))
+    Ok(reply("application/json", body.map_err(Problem::internal)? + "\n"))
 }
 
 fn bad_request(cause: impl ToString) -> Problem {

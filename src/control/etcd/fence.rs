@@ -59,13 +59,7 @@ pub struct Fence {
 impl Fence {
     /// Ours for as long as `key` holds `value`, which no other owner or tenure may ever write.
     pub fn new(etcd: &Etcd, key: String, value: Vec<u8>) -> Self {
-        Self {
-            etcd: etcd.clone(),
-            key,
-            value,
-            revision: None,
-            committed_at: 0,
-        }
+        Self { etcd: etcd.clone(), key, value, revision: None, committed_at: 0 }
     }
 
     /// Creates `key`, attached to the session. If another holds it, returns what that one wrote.

@@ -40,10 +40,7 @@ pub enum EtcdError {
     #[error("etcd at {endpoint} failed: {cause}")]
     Failed { endpoint: String, cause: String },
     #[error("cannot read {}: {cause}", file.display())]
-    Unreadable {
-        file: PathBuf,
-        cause: std::io::Error,
-    },
+    Unreadable { file: PathBuf, cause: std::io::Error },
     #[error("etcd has compacted the revision that was being read")]
     Compacted,
     /// Final: the session has expired, or the fence's key is no longer ours.
@@ -212,10 +209,7 @@ impl Etcd {
 
 async fn read_tls(files: &EtcdTls) -> Result<TlsOptions, EtcdError> {
     let read = async |file: &Path| {
-        let unreadable = |cause| EtcdError::Unreadable {
-            file: file.to_owned(),
-            cause,
-        };
+        let unreadable = |cause| EtcdError::Unreadable { file: file.to_owned(), cause };
         tokio::fs::read(file).await.map_err(unreadable)
     };
     let mut tls = match &files.authority {

@@ -60,19 +60,13 @@ enum State {
 impl Etcd {
     /// The stream never ends, and waits out every failure. Its `next` is safe to cancel.
     pub fn follow(&self, prefix: &str) -> LocalBoxStream<'static, Seen> {
-        let freshness = Rc::new(Freshness {
-            prefix: prefix.to_owned(),
-            confirmed_at: Cell::new(link::now()),
-        });
+        let freshness =
+            Rc::new(Freshness { prefix: prefix.to_owned(), confirmed_at: Cell::new(link::now()) });
         let mut watches = self.0.watches.borrow_mut();
         watches.retain(|watch| watch.strong_count() > 0);
         watches.push(Rc::downgrade(&freshness));
-        let follower = Follower {
-            etcd: self.clone(),
-            freshness,
-            state: State::Unlisted,
-            revision: 0,
-        };
+        let follower =
+            Follower { etcd: self.clone(), freshness, state: State::Unlisted, revision: 0 };
         stream::unfold(follower, async |mut it| Some((it.next().await, it))).boxed_local()
     }
 

@@ -104,15 +104,13 @@ impl Client {
     }
 
     pub async fn tap(&self, body: String) -> Result<(), CallError> {
-        self.notify(TAP_PATH, body, Effect::Repeatable, TAP_TIMEOUT)
-            .await
+        self.notify(TAP_PATH, body, Effect::Repeatable, TAP_TIMEOUT).await
     }
 
     pub async fn untap(&self, function: &Function, authority: &str) -> Result<(), CallError> {
         let _turn = self.untaps.acquire().await;
         let body = untap_body(function, authority);
-        self.notify(UNTAP_PATH, body, Effect::FreesSlot, self.untap_timeout)
-            .await
+        self.notify(UNTAP_PATH, body, Effect::FreesSlot, self.untap_timeout).await
     }
 
     pub fn doubt(&self, place: &Place) {
@@ -149,13 +147,7 @@ impl Client {
         effect: Effect,
         time_limit: Duration,
     ) -> Result<(), CallError> {
-        let call = Call {
-            path,
-            body: body.into(),
-            request_id: None,
-            effect,
-            time_limit,
-        };
+        let call = Call { path, body: body.into(), request_id: None, effect, time_limit };
         (self.send(call, std::future::pending::<()>()).await).map(drop)
     }
 
@@ -220,9 +212,8 @@ impl Client {
                 body: &call.body,
                 timestamp,
             });
-            request = request
-                .header(TIMESTAMP_FIELD, timestamp)
-                .header(SIGNATURE_FIELD, &signature[..]);
+            request =
+                request.header(TIMESTAMP_FIELD, timestamp).header(SIGNATURE_FIELD, &signature[..]);
         }
         request.body(Full::new(call.body.clone()))
     }

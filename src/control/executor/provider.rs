@@ -155,12 +155,7 @@ impl Provider {
                     let answer = PeerOrder::Admit(ticket, answer.map(|offer| self.loan(offer)));
                     self.workers.mailboxes()[ticket.worker].send(Order::Peer(answer));
                 }
-                Action::Ask {
-                    call,
-                    question,
-                    function,
-                    request_id,
-                } => {
+                Action::Ask { call, question, function, request_id } => {
                     let (wanted, unwanted) = oneshot::channel();
                     self.wanted.insert(call, wanted);
                     let client = self.client.clone();
@@ -205,10 +200,7 @@ impl Provider {
     /// Asks the workers which shared loans they have used since they were last asked.
     fn survey(&mut self) {
         let since = std::mem::replace(&mut self.surveyed_at, now());
-        let (loans, workers) = (
-            Vec::from_iter(self.broker.shared_loans()),
-            self.workers.clone(),
-        );
+        let (loans, workers) = (Vec::from_iter(self.broker.shared_loans()), self.workers.clone());
         let was_used = move |usage: &Usage| usage.in_flight > 0 || usage.last_used >= since;
         self.taps_under_way += 1;
         self.spawn(async move {

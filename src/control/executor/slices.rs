@@ -16,10 +16,7 @@ use super::{Event, Executor};
 use crate::control::kubernetes::watch::{ApiError, Resource, Seen, Watch};
 use crate::fission::endpoints::{SELECTOR, Slice, SliceName};
 
-const SLICES: Resource = Resource {
-    api_version: "discovery.k8s.io/v1",
-    plural: "endpointslices",
-};
+const SLICES: Resource = Resource { api_version: "discovery.k8s.io/v1", plural: "endpointslices" };
 const REVIEW_TRIES: u32 = 3;
 const REVIEW_PAUSE: Duration = Duration::from_secs(2);
 
@@ -44,11 +41,7 @@ impl Executor {
             );
         }
         self.send(Event::StartIndexing);
-        let mut followers = Followers {
-            executor: self.clone(),
-            client,
-            running: BTreeMap::new(),
-        };
+        let mut followers = Followers { executor: self.clone(), client, running: BTreeMap::new() };
         let first_lists = followers.adjust(&required).await;
         scopes.mark_changed();
         tokio::spawn(async move {
@@ -118,10 +111,7 @@ impl Followers {
                 first_lists.push(first_list);
                 let requests = SLICES.within(scope.as_deref());
                 let watch = Watch::new(self.client.clone(), requests, Some(SELECTOR));
-                let follower = Follower {
-                    executor: self.executor.clone(),
-                    known: HashSet::new(),
-                };
+                let follower = Follower { executor: self.executor.clone(), known: HashSet::new() };
                 JoinSet::from_iter([follower.run(watch, describe(scope), listed)])
             });
         }

@@ -59,11 +59,7 @@ pub struct Frame {
 
 impl From<Message> for Frame {
     fn from(message: Message) -> Self {
-        Self {
-            message,
-            descriptor: None,
-            bytes: Vec::new(),
-        }
+        Self { message, descriptor: None, bytes: Vec::new() }
     }
 }
 
@@ -86,11 +82,7 @@ impl Frame {
                 return None;
             };
             let (id, at) = (u64::from_be_bytes(id), u64::from_be_bytes(at));
-            Some(Deadline {
-                id: LeaseId(id),
-                at: Tick::from_micros(at),
-                is_held: is_held != 0,
-            })
+            Some(Deadline { id: LeaseId(id), at: Tick::from_micros(at), is_held: is_held != 0 })
         })
     }
 
@@ -103,12 +95,7 @@ impl Frame {
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
         ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
         let sent = rustix::io::retry_on_intr(|| {
-            sendmsg(
-                socket,
-                &[IoSlice::new(&frame)],
-                &mut ancillary,
-                SendFlags::NOSIGNAL,
-            )
+            sendmsg(socket, &[IoSlice::new(&frame)], &mut ancillary, SendFlags::NOSIGNAL)
         })?;
         socket.write_all(&frame[sent..])
     }
@@ -135,11 +122,7 @@ impl Frame {
             _ => Err(io::Error::from(io::ErrorKind::InvalidData)),
         };
         let message = serde_json::from_slice(&read_part(lengths[0])?)?;
-        Ok(Self {
-            message,
-            descriptor,
-            bytes: read_part(lengths[1])?,
-        })
+        Ok(Self { message, descriptor, bytes: read_part(lengths[1])? })
     }
 }
 
@@ -154,9 +137,8 @@ impl Channel {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         let ((outgoing, to_write), (read, incoming)) =
             (std::sync::mpsc::channel::<Frame>(), mpsc::channel(64));
-        let (reading, thread) = (socket.try_clone()?, || {
-            thread::Builder::new().name("handover".into())
-        });
+        let (reading, thread) =
+            (socket.try_clone()?, || thread::Builder::new().name("handover".into()));
         let writer = thread().spawn(move || {
             // A failure means that the other process has gone, which the reader notices too.
             let _ = to_write.iter().try_for_each(|frame| frame.write(&socket));
@@ -165,11 +147,7 @@ impl Channel {
         thread().spawn(move || {
             while Frame::read(&reading).is_ok_and(|frame| read.blocking_send(frame).is_ok()) {}
         })?;
-        Ok(Self {
-            outgoing,
-            incoming,
-            writer,
-        })
+        Ok(Self { outgoing, incoming, writer })
     }
 
     pub fn send(&self, frame: impl Into<Frame>) {
@@ -183,9 +161,7 @@ impl Channel {
 
     /// Returns when all that was sent has left this process.
     pub async fn close(self) {
-        let Self {
-            outgoing, writer, ..
-        } = self;
+        let Self { outgoing, writer, .. } = self;
         drop(outgoing);
         let _ = off_thread(|| writer.join()).await;
     }

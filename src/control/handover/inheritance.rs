@@ -42,25 +42,17 @@ pub fn inherit() -> io::Result<()> {
         |why: String| io::Error::other(format!("cannot take over from the running gateway: {why}"));
     let mut inherited = descriptors();
     loop {
-        let Frame {
-            message,
-            descriptor,
-            ..
-        } = Frame::read(&socket).map_err(|why| failure(why.to_string()))?;
+        let Frame { message, descriptor, .. } =
+            Frame::read(&socket).map_err(|why| failure(why.to_string()))?;
         match message {
             Message::Listener(name) => inherited.unclaimed.extend(descriptor.map(|it| (name, it))),
-            Message::Begin {
-                protocol: PROTOCOL,
-                state,
-            } => {
+            Message::Begin { protocol: PROTOCOL, state } => {
                 inherited.state = state.zip(descriptor.map(File::from));
                 inherited.predecessor = Some(socket);
                 return Ok(());
             }
             _ => {
-                return Err(failure(
-                    "the two versions differ too much; restart it instead".into(),
-                ));
+                return Err(failure("the two versions differ too much; restart it instead".into()));
             }
         }
     }
@@ -78,9 +70,7 @@ pub fn inherited_state() -> Option<(PathBuf, File)> {
 }
 
 pub fn offer_listener(name: String, listener: &TcpListener) -> io::Result<()> {
-    descriptors()
-        .listeners
-        .push((name, listener.try_clone()?.into()));
+    descriptors().listeners.push((name, listener.try_clone()?.into()));
     Ok(())
 }
 

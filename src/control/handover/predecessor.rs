@@ -60,17 +60,12 @@ pub async fn hand_over(
         return None;
     }
     workers.tell(|| Order::Handover(Handover::Done));
-    for deadlines in workers
-        .ask(|reply| Order::Lease(LeaseOrder::Export(reply)))
-        .await
-    {
+    for deadlines in workers.ask(|reply| Order::Lease(LeaseOrder::Export(reply))).await {
         Frame::of_deadlines(&deadlines).for_each(|frame| successor.channel.send(frame));
     }
     successor.reported = gateway.leave();
     systemd::notify(&format!("MAINPID={}", successor.pid));
-    successor
-        .channel
-        .send(Message::Go(successor.reported.clone()));
+    successor.channel.send(Message::Go(successor.reported.clone()));
     info!(pid = successor.pid, "handed over");
     Some(successor)
 }
@@ -78,65 +73,38 @@ pub async fn hand_over(
 impl Successor {
     async fn start(gateway: &Gateway) -> io::Result<Self> {
         if std::process::id() == 1 {
-            return Err(io::Error::other(
-                "it is PID 1, whose exit would end its successor too",
-            ));
+            return Err(io::Error::other("it is PID 1, whose exit would end its successor too"));
         }
         let (ours, theirs) = UnixStream::pair()?;
         let channel = Channel::new(ours)?;
         for (name, listener) in &inheritance::descriptors().listeners {
             let descriptor = Some(listener.try_clone()?);
-            channel.send(Frame {
-                descriptor,
-                ..Message::Listener(name.clone()).into()
-            });
+            channel.send(Frame { descriptor, ..Message::Listener(name.clone()).into() });
         }
-        let (state, lock) = gateway
-            .state()
-            .map(|it| (it.path().to_owned(), it.share_lock()))
-            .unzip();
+        let (state, lock) =
+            gateway.state().map(|it| (it.path().to_owned(), it.share_lock())).unzip();
         let descriptor = lock.transpose()?.map(OwnedFd::from);
-        channel.send(Frame {
-            descriptor,
-            ..Message::Begin {
-                protocol: PROTOCOL,
-                state,
-            }
-            .into()
-        });
+        channel.send(Frame { descriptor, ..Message::Begin { protocol: PROTOCOL, state }.into() });
 
         let (pid, process) = off_thread(|| {
             // By the name that started this process, which may be a link that leads elsewhere now.
             let mut arguments = std::env::args_os();
             let program = arguments.next().unwrap_or_default();
             let mut command = Command::new(&program);
-            command
-                .args(arguments)
-                .env(VARIABLE, "1")
-                .stdin(OwnedFd::from(theirs));
+            command.args(arguments).env(VARIABLE, "1").stdin(OwnedFd::from(theirs));
             restore_file_limit_in(&mut command);
             let child = command
                 .spawn()
                 .map_err(|why| io::Error::other(format!("cannot run {program:?}: {why}")))?;
             let pid = Pid::from_child(&child);
-            io::Result::Ok((
-                child.id(),
-                Member::new(pid, pidfd_open(pid, PidfdFlags::empty())?),
-            ))
+            io::Result::Ok((child.id(), Member::new(pid, pidfd_open(pid, PidfdFlags::empty())?)))
         })
         .await?;
-        Ok(Self {
-            channel,
-            pid,
-            process,
-            reported: Vec::new(),
-        })
+        Ok(Self { channel, pid, process, reported: Vec::new() })
     }
 
     async fn prepare(&mut self, gateway: &mut Gateway, workers: &Workers) -> io::Result<()> {
-        gateway
-            .work_until(self.expect(Message::Validated, VALIDATION_LIMIT))
-            .await??;
+        gateway.work_until(self.expect(Message::Validated, VALIDATION_LIMIT)).await??;
         gateway.enter(Stage::Settling);
         workers.tell(|| Order::Handover(Handover::Held));
         let settle = async {
@@ -150,24 +118,20 @@ impl Successor {
         timeout(HOLD_LIMIT, settle).await.map_err(unsettled)??;
         gateway.freeze().await?;
         self.channel.send(Message::Closed);
-        gateway
-            .work_until(self.expect(Message::Ready, HOLD_LIMIT))
-            .await?
+        gateway.work_until(self.expect(Message::Ready, HOLD_LIMIT)).await?
     }
 
     async fn expect(&mut self, wanted: Message, limit: Duration) -> io::Result<()> {
-        Err(io::Error::other(
-            match timeout(limit, self.channel.receive()).await {
-                Ok(Some(frame)) if discriminant(&frame.message) == discriminant(&wanted) => {
-                    return Ok(());
-                }
-                Ok(_) => "the new process gave up; its own error is above".to_owned(),
-                Err(_) => format!(
-                    "the new process was not ready within {}",
-                    humantime::format_duration(limit)
-                ),
-            },
-        ))
+        Err(io::Error::other(match timeout(limit, self.channel.receive()).await {
+            Ok(Some(frame)) if discriminant(&frame.message) == discriminant(&wanted) => {
+                return Ok(());
+            }
+            Ok(_) => "the new process gave up; its own error is above".to_owned(),
+            Err(_) => format!(
+                "the new process was not ready within {}",
+                humantime::format_duration(limit)
+            ),
+        }))
     }
 
     /// Passes on connections and freed slots as they come, until `drained`.
@@ -178,22 +142,10 @@ impl Successor {
     ) -> io::Result<()> {
         let (mut drained, mut is_drained) = (std::pin::pin!(drained), false);
         while !is_drained {
-            is_drained = gateway
-                .work_until(timeout(REPORT_GAP, &mut drained))
-                .await?
-                .is_ok();
-            for Parcel {
-                socket,
-                peer,
-                received,
-            } in gateway.take_parcels()?
-            {
+            is_drained = gateway.work_until(timeout(REPORT_GAP, &mut drained)).await?.is_ok();
+            for Parcel { socket, peer, received } in gateway.take_parcels()? {
                 let message = Message::Connection(peer);
-                self.channel.send(Frame {
-                    message,
-                    descriptor: Some(socket),
-                    bytes: received,
-                });
+                self.channel.send(Frame { message, descriptor: Some(socket), bytes: received });
             }
             let outstanding = gateway.outstanding();
             if outstanding != self.reported {

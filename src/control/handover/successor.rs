@@ -29,10 +29,7 @@ impl Predecessor {
         let mut inherited = inheritance::descriptors();
         inherited.unclaimed.clear();
         let channel = inherited.predecessor.take().map(Channel::new).transpose()?;
-        Ok(channel.map(|channel| Self {
-            channel,
-            held: Vec::new(),
-        }))
+        Ok(channel.map(|channel| Self { channel, held: Vec::new() }))
     }
 
     /// Returns when the store is closed: by the predecessor, or by its death.
@@ -49,8 +46,7 @@ impl Predecessor {
             let frame = self.channel.receive().await?;
             deadlines.extend(frame.deadlines());
             if let Message::Go(loans) = frame.message {
-                self.held
-                    .extend(deadlines.iter().filter(|it| it.is_held).map(|it| it.id));
+                self.held.extend(deadlines.iter().filter(|it| it.is_held).map(|it| it.id));
                 return Some(Bequest { deadlines, loans });
             }
         }
@@ -63,23 +59,13 @@ impl Predecessor {
         loans: mpsc::UnboundedSender<Vec<Outstanding>>,
     ) {
         let mailboxes = workers.mailboxes();
-        while let Some(Frame {
-            message,
-            descriptor,
-            bytes,
-        }) = self.channel.receive().await
-        {
-            let least_busy = mailboxes
-                .iter()
-                .min_by_key(|it| it.connections.load(Ordering::Relaxed));
+        while let Some(Frame { message, descriptor, bytes }) = self.channel.receive().await {
+            let least_busy =
+                mailboxes.iter().min_by_key(|it| it.connections.load(Ordering::Relaxed));
             match (message, descriptor.zip(least_busy)) {
                 (Message::Connection(peer), Some((socket, mailbox))) => {
                     mailbox.connections.fetch_add(1, Ordering::Relaxed);
-                    mailbox.send(Order::Resume(Parcel {
-                        socket,
-                        peer,
-                        received: bytes,
-                    }));
+                    mailbox.send(Order::Resume(Parcel { socket, peer, received: bytes }));
                 }
                 (Message::Loans(outstanding), _) => _ = loans.send(outstanding),
                 _ => {}
@@ -87,9 +73,7 @@ impl Predecessor {
         }
         let _ = loans.send(Vec::new());
         for id in self.held {
-            workers
-                .owner_of(id)
-                .send(Order::Peer(PeerOrder::Lease(LeaseMail::Release(id, now()))));
+            workers.owner_of(id).send(Order::Peer(PeerOrder::Lease(LeaseMail::Release(id, now()))));
         }
     }
 }

@@ -103,10 +103,6 @@ mod tests {
     #[test]
     fn a_broken_or_endless_object_is_refused() {
         assert!(ListReader::new(99).feed(br#"{"items":[{]"#).is_err());
-        assert!(
-            ListReader::new(20)
-                .feed(br#"{"items":[{"a":"0123456789"#)
-                .is_err()
-        );
+        assert!(ListReader::new(20).feed(br#"{"items":[{"a":"0123456789"#).is_err());
     }
 }

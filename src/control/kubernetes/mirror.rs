@@ -104,20 +104,11 @@ impl Feed {
 impl Mirror {
     pub fn new(settings: &ClusterSettings, calls: CallSettings) -> Self {
         let (places, mut feeds) = match settings.tenancy {
-            Tenancy::Static => (
-                settings.namespaces.iter().cloned().map(Some).collect(),
-                vec![],
-            ),
+            Tenancy::Static => (settings.namespaces.iter().cloned().map(Some).collect(), vec![]),
             _ => (vec![None], vec![Feed::new(Subject::Tenants, None)]),
         };
         for place in places {
-            let kinds = [
-                Kind::Function,
-                Kind::Trigger,
-                Kind::Version,
-                Kind::Alias,
-                Kind::Recorder,
-            ];
+            let kinds = [Kind::Function, Kind::Trigger, Kind::Version, Kind::Alias, Kind::Recorder];
             feeds.extend(kinds.map(|kind| Feed::new(Subject::Objects(kind), place.clone())));
         }
         Self {
@@ -153,10 +144,8 @@ impl Mirror {
     pub fn means_none(&self, feed: usize, error: &ApiError) -> bool {
         let feed = &self.feeds[feed];
         let status = error.status();
-        matches!(
-            feed.subject,
-            Subject::Objects(Kind::Alias | Kind::Version | Kind::Recorder)
-        ) && (status == Some(404) || (status == Some(403) && !feed.has_worked))
+        matches!(feed.subject, Subject::Objects(Kind::Alias | Kind::Version | Kind::Recorder))
+            && (status == Some(404) || (status == Some(403) && !feed.has_worked))
     }
 
     pub fn hear(&mut self, number: usize, seen: Seen) {
@@ -164,9 +153,8 @@ impl Mirror {
             Seen::Listing => return self.feeds[number].on_list.clear(),
             Seen::Failed(error) => return self.fail(number, &error),
             Seen::Page(objects) => {
-                let keys: Vec<_> = (objects.iter())
-                    .filter_map(|json| self.put(number, json))
-                    .collect();
+                let keys: Vec<_> =
+                    (objects.iter()).filter_map(|json| self.put(number, json)).collect();
                 self.feeds[number].on_list.extend(keys);
             }
             Seen::Listed => self.end_list(number),

@@ -113,9 +113,7 @@ impl Cluster {
         // The first resync and the first sweep find all of this, and with fewer calls.
         self.statuses.clear();
         self.doors.clear();
-        let Counts {
-            public, internal, ..
-        } = self.counts();
+        let Counts { public, internal, .. } = self.counts();
         info!(triggers = public, functions = internal, "cluster loaded");
 
         let cluster = self.clone();
@@ -164,14 +162,8 @@ impl Cluster {
 
     async fn apply(&self) {
         let _applying = self.applying.lock().await;
-        let Changes {
-            functions,
-            removed_routes,
-            routes,
-            removed_functions,
-            judged,
-            exposures,
-        } = self.mirror.borrow_mut().lowering.flush();
+        let Changes { functions, removed_routes, routes, removed_functions, judged, exposures } =
+            self.mirror.borrow_mut().lowering.flush();
         let edits: Vec<_> = (functions.into_iter().map(Edit::PutFunction))
             .chain(removed_routes.into_iter().map(Edit::RemoveRoute))
             .chain(routes.into_iter().map(Edit::PutRoute))
@@ -210,9 +202,7 @@ pub(super) async fn clients(kubeconfig: Option<&Path>) -> Result<(Client, Client
     // Each caller has its own way to try again.
     config.default_retry = false;
     let agent = concat!("fngate/", env!("CARGO_PKG_VERSION"));
-    config
-        .headers
-        .push((USER_AGENT, HeaderValue::from_static(agent)));
+    config.headers.push((USER_AGENT, HeaderValue::from_static(agent)));
     let writer = Client::try_from(config.clone())?;
     (config.headers).push((CONNECTION, HeaderValue::from_static("close")));
     Ok((Client::try_from(config)?, writer))

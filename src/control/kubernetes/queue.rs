@@ -96,11 +96,7 @@ impl Pace {
     /// `per_second` is not zero.
     pub fn new(per_second: u32, burst: u32) -> Self {
         let gap = Duration::from_secs(1) / per_second;
-        Self {
-            gap,
-            burst: gap * burst,
-            paid_at: Cell::new(Instant::now()),
-        }
+        Self { gap, burst: gap * burst, paid_at: Cell::new(Instant::now()) }
     }
 
     pub async fn turn(&self) {

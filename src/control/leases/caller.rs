@@ -33,9 +33,7 @@ impl Caller {
             .enable_http1()
             .build();
         let mut client = Client::builder(TokioExecutor::new());
-        client
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(CONNECTION_IDLE);
+        client.pool_timer(TokioTimer::new()).pool_idle_timeout(CONNECTION_IDLE);
         Self(client.build(connector))
     }
 
@@ -46,27 +44,19 @@ impl Caller {
     ) -> Result<(StatusCode, Bytes), AnyError> {
         let request = request.header(header::USER_AGENT, "fngate");
         let request = match body {
-            Some(body) => request
-                .header(header::CONTENT_TYPE, "application/json")
-                .body(body.to_string())?,
+            Some(body) => {
+                request.header(header::CONTENT_TYPE, "application/json").body(body.to_string())?
+            }
             None => request.body(String::new())?,
         };
         let exchange = async {
-            let reply = self
-                .0
-                .request(request)
-                .await
-                .map_err(|error| root_cause(&error))?;
+            let reply = self.0.request(request).await.map_err(|error| root_cause(&error))?;
             let status = reply.status();
-            let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES)
-                .collect()
-                .await;
+            let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await;
             Ok((status, body.map(|it| it.to_bytes()).unwrap_or_default()))
         };
         let late = |_| format!("no reply within {}", humantime::format_duration(CALL_LIMIT));
-        tokio::time::timeout(CALL_LIMIT, exchange)
-            .await
-            .map_err(late)?
+        tokio::time::timeout(CALL_LIMIT, exchange).await.map_err(late)?
     }
 }
 

@@ -73,11 +73,7 @@ impl Cleanup {
 
     /// Returns when there may be something to [`act`](Self::act) on. Safe to cancel.
     pub async fn wait(&mut self) {
-        let due = self
-            .evictions
-            .next_due()
-            .into_iter()
-            .chain(self.hooks.next_due());
+        let due = self.evictions.next_due().into_iter().chain(self.hooks.next_due());
         tokio::select! {
             Some(Ok(attempt)) = self.attempts.join_next() => self.note(attempt, link::now()),
             () = sleep_until(due.min()) => {}
@@ -88,10 +84,7 @@ impl Cleanup {
         let now = link::now();
         while let Some(chore) = self.evictions.poll(now) {
             let vacant = seats.evict(chore.task.0, around.local);
-            let folder = around
-                .local
-                .state()
-                .map(|state| state.scratch_of(chore.task.0));
+            let folder = around.local.state().map(|state| state.scratch_of(chore.task.0));
             self.attempts.spawn_local(async move {
                 let _ = vacant.await;
                 let removed = off_thread(|| folder.map_or(Ok(()), |it| remove_folder(&it))).await;
@@ -154,9 +147,7 @@ async fn call_hook(
     let Some(url) = url else {
         return Ok(());
     };
-    let caller = caller
-        .get_or_init(|| off_thread(Caller::with_system_roots))
-        .await;
+    let caller = caller.get_or_init(|| off_thread(Caller::with_system_roots)).await;
     let body = serde_json::json!({"id": id.to_string(), "reason": reason});
     match caller.call(Request::post(url), Some(body)).await? {
         (status, _) if status.is_success() => Ok(()),

@@ -28,10 +28,7 @@ impl Embedded {
     pub async fn open(path: PathBuf) -> Result<(Self, Vec<(LeaseId, Record)>), StoreError> {
         off_thread(move || {
             let store = Self {
-                file: StoreFile {
-                    path,
-                    version: FORMAT_VERSION,
-                },
+                file: StoreFile { path, version: FORMAT_VERSION },
                 database: Arc::default(),
             };
             let records = store.file.inspect(read_all).map_err(|cause| {
@@ -61,10 +58,7 @@ impl Embedded {
     }
 
     fn error(&self, cause: Cause) -> StoreError {
-        StoreError(format!(
-            "cannot use the lease store {}: {cause}",
-            self.file.path.display()
-        ))
+        StoreError(format!("cannot use the lease store {}: {cause}", self.file.path.display()))
     }
 }
 
@@ -75,19 +69,13 @@ impl Store for Embedded {
 
     fn commit(&self, batch: Batch) -> Pending<()> {
         let store = self.clone();
-        Box::pin(off_thread(move || {
-            store.using(|database| write(database, &batch))
-        }))
+        Box::pin(off_thread(move || store.using(|database| write(database, &batch))))
     }
 
     fn close(&self) -> Pending<()> {
         let store = self.clone();
         Box::pin(off_thread(move || {
-            let database = store
-                .database
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take();
+            let database = store.database.lock().unwrap_or_else(PoisonError::into_inner).take();
             let closed = database.map_or(Ok(()), Database::close);
             closed.map_err(|cause| store.error(cause.into()))
         }))
@@ -143,19 +131,12 @@ mod tests {
 
     /// A closed store with one record, and its bytes as a crash would have left them.
     async fn filled(path: &Path) -> Vec<u8> {
-        let terms = Terms {
-            digest: Digest(MARK),
-            renew: Renewal::Use,
-            params: None,
-        };
+        let terms = Terms { digest: Digest(MARK), renew: Renewal::Use, params: None };
         let record = Record::new(Duration::from_secs(1), terms);
         let (store, _) = Embedded::open(path.to_owned()).await.unwrap();
         let creates = [1, 2].map(|id| Write::Create(LeaseId(id), record.clone()));
         store.commit(creates.into()).await.unwrap();
-        store
-            .commit([Write::Forget(LeaseId(1))].into())
-            .await
-            .unwrap();
+        store.commit([Write::Forget(LeaseId(1))].into()).await.unwrap();
         let crashed = fs::read(path).unwrap();
         store.close().await.unwrap();
         crashed
@@ -198,17 +179,10 @@ mod tests {
     async fn a_newer_store_is_refused_and_left_untouched_even_after_a_crash() {
         let folder = tempfile::tempdir().unwrap();
         let (path, crashed) = (folder.path().join("store"), folder.path().join("crashed"));
-        let database = open_or_create(&StoreFile {
-            path: path.clone(),
-            version: FORMAT_VERSION,
-        })
-        .unwrap();
+        let database =
+            open_or_create(&StoreFile { path: path.clone(), version: FORMAT_VERSION }).unwrap();
         let transaction = database.begin_write().unwrap();
-        transaction
-            .open_table(META)
-            .unwrap()
-            .insert(VERSION_KEY, 2)
-            .unwrap();
+        transaction.open_table(META).unwrap().insert(VERSION_KEY, 2).unwrap();
         transaction.commit().unwrap();
         fs::copy(&path, &crashed).unwrap();
         drop(database);

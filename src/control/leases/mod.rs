@@ -109,11 +109,9 @@ impl Leases {
 
     /// Opens the store, and changes nothing yet.
     pub async fn open(&mut self, state: &StateDir) -> io::Result<Stored> {
-        let (store, records) = Embedded::open(state.lease_store())
-            .await
-            .map_err(io::Error::other)?;
-        self.begin_with(store, records, Partition::all().collect(), state)
-            .await
+        let (store, records) =
+            Embedded::open(state.lease_store()).await.map_err(io::Error::other)?;
+        self.begin_with(store, records, Partition::all().collect(), state).await
     }
 
     /// Takes a place among the replicas. The leases are those that this one had, if it has been
@@ -126,8 +124,7 @@ impl Leases {
     ) -> io::Result<Stored> {
         let joined = replicated::join(replication, state, &self.workers, &metrics).await?;
         self.moves = joined.moves;
-        self.begin_with(joined.store, joined.records, Vec::new(), state)
-            .await
+        self.begin_with(joined.store, joined.records, Vec::new(), state).await
     }
 
     #[cfg(not(feature = "etcd"))]
@@ -145,11 +142,7 @@ impl Leases {
         self.journal = Journal::new(store.batch_limit());
         self.store = Some(Box::new(store));
         let scratch_folders = cleanup::scratch_folders(state.scratch()).await?;
-        Ok(Stored {
-            records,
-            scratch_folders,
-            partitions,
-        })
+        Ok(Stored { records, scratch_folders, partitions })
     }
 
     /// Gives the living leases to their owners, and keeps in `stored` what control needs too.
@@ -171,10 +164,7 @@ impl Leases {
         for (worker, share) in shares.into_iter().enumerate() {
             let partitions = (stored.partitions.iter().copied())
                 .filter(|it| it.worker(mailboxes.len()) == worker);
-            mailboxes[worker].send(Order::Lease(LeaseOrder::Restore(
-                partitions.collect(),
-                share,
-            )));
+            mailboxes[worker].send(Order::Lease(LeaseOrder::Restore(partitions.collect(), share)));
         }
         if self.counts.live > 0 {
             info!(leases = self.counts.live, "leases restored");
@@ -184,13 +174,8 @@ impl Leases {
     /// Defines the seats whose instances are to be adopted, and takes up unfinished clean-ups.
     pub fn restore_seats(&mut self, stored: Stored, leftovers: &[Leftover], around: &mut Around) {
         let mut strays =
-            self.seats
-                .restore(&stored.records, stored.scratch_folders, leftovers, around);
-        for (id, record) in stored
-            .records
-            .into_iter()
-            .filter(|(_, it)| it.ended.is_some())
-        {
+            self.seats.restore(&stored.records, stored.scratch_folders, leftovers, around);
+        for (id, record) in stored.records.into_iter().filter(|(_, it)| it.ended.is_some()) {
             strays.remove(&id);
             self.cleanup.begin(id, record.ended, &self.seats);
         }
@@ -212,24 +197,13 @@ impl Leases {
             },
             LeaseReport::End(mut endings) => {
                 endings.retain(|it| self.holds(it.id));
-                for Ending {
-                    id,
-                    record,
-                    was_entered,
-                } in endings
-                {
+                for Ending { id, record, was_entered } in endings {
                     self.entered.extend(was_entered.then_some(id));
                     self.seats.note_ending(id);
                     self.journal.push(Write::Update(id, record));
                 }
             }
-            LeaseReport::Sit {
-                ticket,
-                id,
-                record,
-                function,
-                after_loss,
-            } => {
+            LeaseReport::Sit { ticket, id, record, function, after_loss } => {
                 let outcome = match self.holds(id) {
                     true => self.seats.sit(id, *record, &function, after_loss, around),
                     false => Err(Failure::OwnerUnavailable),
@@ -315,17 +289,10 @@ impl Leases {
     }
 
     fn check_room(&self, settings: Option<&LeaseSettings>) -> Result<(), Failure> {
-        let max = settings
-            .filter(|_| self.store.is_some())
-            .ok_or(Failure::StoreDown)?
-            .max;
+        let max = settings.filter(|_| self.store.is_some()).ok_or(Failure::StoreDown)?.max;
         let is_full = self.counts.live as usize + self.creating >= max
             || self.cleanup.pending() >= max.max(MIN_CLEANUP_BACKLOG);
-        if is_full {
-            Err(Failure::TooManyLeases)
-        } else {
-            Ok(())
-        }
+        if is_full { Err(Failure::TooManyLeases) } else { Ok(()) }
     }
 
     fn commit(&mut self) {
@@ -333,8 +300,7 @@ impl Leases {
             && let Some(batch) = self.journal.poll_batch(link::now())
         {
             let commit = store.commit(batch);
-            self.tasks
-                .spawn_local(async { Event::Committed(commit.await) });
+            self.tasks.spawn_local(async { Event::Committed(commit.await) });
         }
     }
 
@@ -348,13 +314,7 @@ impl Leases {
         for write in self.journal.committed().iter() {
             match *write {
                 Write::Create(id, _) => created.push((id, Ok(()))),
-                Write::Update(
-                    id,
-                    Record {
-                        ended: Some(reason),
-                        ..
-                    },
-                ) => {
+                Write::Update(id, Record { ended: Some(reason), .. }) => {
                     self.counts.count_end(reason);
                     if self.entered.remove(&id) | self.seats.close_all(id, around) {
                         around.outbox.push(Change::EndLease(id));
@@ -401,7 +361,6 @@ impl Leases {
     }
 
     fn settle(&self, outcomes: impl IntoIterator<Item = (LeaseId, Result<(), Failure>)>) {
-        self.workers
-            .deal(outcomes, |(id, _)| *id, LeaseOrder::Settled);
+        self.workers.deal(outcomes, |(id, _)| *id, LeaseOrder::Settled);
     }
 }

@@ -52,8 +52,7 @@ impl Leases {
     }
 
     fn gain(&mut self, mut records: Vec<(LeaseId, Record)>, around: &mut Around) {
-        self.seats
-            .restore(&records, Default::default(), &[], around);
+        self.seats.restore(&records, Default::default(), &[], around);
         for (id, record) in records.extract_if(.., |(_, it)| it.ended.is_some()) {
             self.cleanup.begin(id, record.ended, &self.seats);
         }
@@ -64,9 +63,8 @@ impl Leases {
     /// Their leases live on elsewhere, so no hook is called. Only their instances are stopped.
     fn lose(&mut self, partitions: &Partitions, around: &mut Around) {
         let tenants = self.seats.tenants_in(partitions);
-        let mut evicted: BTreeSet<_> = tenants
-            .filter_map(|(id, lives)| lives.then_some(id))
-            .collect();
+        let mut evicted: BTreeSet<_> =
+            tenants.filter_map(|(id, lives)| lives.then_some(id)).collect();
         let is_lost = |id: &LeaseId| partitions.contains(&id.partition());
         for write in self.journal.withdraw(is_lost) {
             match write {

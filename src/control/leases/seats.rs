@@ -70,11 +70,8 @@ impl Seats {
         leftovers: &[Leftover],
         around: &mut Around,
     ) -> HashSet<LeaseId> {
-        let left = || {
-            leftovers
-                .iter()
-                .filter_map(|it| Some((Seat::parse(&it.record.function)?, it)))
-        };
+        let left =
+            || leftovers.iter().filter_map(|it| Some((Seat::parse(&it.record.function)?, it)));
         for id in left().map(|(seat, _)| seat.lease).chain(scratch_folders) {
             self.tenants.entry(id).or_default();
         }
@@ -112,10 +109,7 @@ impl Seats {
         around: &mut Around,
     ) -> Result<(), Failure> {
         let tenant = self.tenants.entry(id).or_default();
-        let is_seated = tenant
-            .seats
-            .keys()
-            .any(|it| Seat::function_of(it) == &**function);
+        let is_seated = tenant.seats.keys().any(|it| Seat::function_of(it) == &**function);
         let record = tenant.record.get_or_insert(record);
         if !is_seated && record.started.contains(function) {
             record.started.retain(|it| it != function);
@@ -123,22 +117,11 @@ impl Seats {
             return Err(Failure::InstanceLost);
         }
         if after_loss || is_seated {
-            return if after_loss {
-                Err(Failure::InstanceLost)
-            } else {
-                Ok(())
-            };
+            return if after_loss { Err(Failure::InstanceLost) } else { Ok(()) };
         }
-        let definition = around
-            .catalog
-            .function(function)
-            .filter(|it| it.has_seats());
-        let Some(
-            definition @ Function {
-                provider: Provider::Process(process),
-                ..
-            },
-        ) = definition.map(|it| &**it)
+        let definition = around.catalog.function(function).filter(|it| it.has_seats());
+        let Some(definition @ Function { provider: Provider::Process(process), .. }) =
+            definition.map(|it| &**it)
         else {
             return Err(Failure::FunctionRemoved);
         };
@@ -148,20 +131,12 @@ impl Seats {
         }
         let mut spec = private_spec(definition, process);
         let scratch = around.local.state().map(|state| state.scratch_of(id));
-        spec.process
-            .launch
-            .env
-            .extend(variables(id, record.terms.params.as_deref()));
+        spec.process.launch.env.extend(variables(id, record.terms.params.as_deref()));
         spec.process
             .launch
             .env
             .extend(scratch.map(|it| ("FNGATE_SCRATCH".into(), it.display().to_string())));
-        let name = Seat {
-            function,
-            lease: id,
-            nonce: fastrand::u32(..),
-        }
-        .name();
+        let name = Seat { function, lease: id, nonce: fastrand::u32(..) }.name();
         open(&name, definition, &spec, around);
         tenant.seats.insert(name.clone(), Stage::Waiting);
         room.waiting.push_back((name, spec.into()));
@@ -226,10 +201,7 @@ impl Seats {
         &self,
         partitions: &Partitions,
     ) -> impl Iterator<Item = (LeaseId, bool)> {
-        let tenants = self
-            .tenants
-            .iter()
-            .map(|(id, it)| (*id, it.record.is_some()));
+        let tenants = self.tenants.iter().map(|(id, it)| (*id, it.record.is_some()));
         tenants.filter(|(id, _)| partitions.contains(&id.partition()))
     }
 
@@ -240,11 +212,7 @@ impl Seats {
     /// Stops the instances of an ended lease. The channel closes when all have gone.
     pub(super) fn evict(&mut self, id: LeaseId, local: &mut Local) -> oneshot::Receiver<()> {
         let (on_vacant, vacant) = oneshot::channel();
-        if let Some(tenant) = self
-            .tenants
-            .get_mut(&id)
-            .filter(|it| !it.occupied.is_empty())
-        {
+        if let Some(tenant) = self.tenants.get_mut(&id).filter(|it| !it.occupied.is_empty()) {
             tenant.on_vacant = Some(on_vacant);
             tenant.occupied.iter().for_each(|name| local.end(name));
         }
@@ -260,28 +228,14 @@ impl Seats {
             self.hear(&name, fate, around);
         }
         let mut admitted = Vec::new();
-        for (function, room) in self
-            .rooms
-            .iter_mut()
-            .filter(|(_, it)| !it.waiting.is_empty())
-        {
-            let max = around
-                .catalog
-                .function(function)
-                .map_or(0, |it| it.room_to_start(0));
+        for (function, room) in self.rooms.iter_mut().filter(|(_, it)| !it.waiting.is_empty()) {
+            let max = around.catalog.function(function).map_or(0, |it| it.room_to_start(0));
             let free = max.saturating_sub(room.occupied.len());
             admitted.extend(room.waiting.drain(..free.min(room.waiting.len())));
         }
-        admitted
-            .into_iter()
-            .for_each(|(name, spec)| self.admit(&name, spec));
+        admitted.into_iter().for_each(|(name, spec)| self.admit(&name, spec));
         for id in take(&mut self.changed) {
-            if let Some(Tenant {
-                record: Some(record),
-                unstored,
-                ..
-            }) = self.tenants.get_mut(&id)
-            {
+            if let Some(Tenant { record: Some(record), unstored, .. }) = self.tenants.get_mut(&id) {
                 *unstored += 1;
                 journal.push(Write::Update(id, record.clone()));
             }
@@ -289,32 +243,19 @@ impl Seats {
     }
 
     pub fn counts(&self, function: &str) -> ProcessCounts {
-        self.rooms
-            .get(function)
-            .map(|it| it.counts)
-            .unwrap_or_default()
+        self.rooms.get(function).map(|it| it.counts).unwrap_or_default()
     }
 
     pub fn instances_at(&self, function: &str, local: &Local) -> Vec<InstanceView> {
-        let seats = self
-            .rooms
-            .get(function)
-            .into_iter()
-            .flat_map(|it| &it.occupied);
+        let seats = self.rooms.get(function).into_iter().flat_map(|it| &it.occupied);
         seats.flat_map(|seat| local.instances(seat)).collect()
     }
 
     /// Each with its function.
     pub fn instances_of(&self, id: LeaseId, local: &Local) -> Vec<(String, InstanceView)> {
-        let seats = self
-            .tenants
-            .get(&id)
-            .into_iter()
-            .flat_map(|it| &it.occupied);
+        let seats = self.tenants.get(&id).into_iter().flat_map(|it| &it.occupied);
         let instances = seats.flat_map(|seat| local.instances(seat).map(move |it| (seat, it)));
-        instances
-            .map(|(seat, it)| (Seat::function_of(seat).to_owned(), it))
-            .collect()
+        instances.map(|(seat, it)| (Seat::function_of(seat).to_owned(), it)).collect()
     }
 
     fn hear(&mut self, name: &FunctionName, fate: Fate, around: &mut Around) {
@@ -322,10 +263,7 @@ impl Seats {
             return;
         };
         let counts = &mut self.rooms.entry(seat.function.into()).or_default().counts;
-        let stage = self
-            .tenants
-            .get(&seat.lease)
-            .and_then(|it| it.seats.get(name));
+        let stage = self.tenants.get(&seat.lease).and_then(|it| it.seats.get(name));
         match (fate, stage) {
             (Fate::Gone, _) => return self.vacate(seat, name),
             (_, None) => return,
@@ -348,24 +286,17 @@ impl Seats {
         self.occupy(seat, name);
         let tenant = self.tenants.entry(seat.lease).or_default();
         tenant.seats.insert(name.clone(), Stage::Storing(spec));
-        tenant
-            .record
-            .iter_mut()
-            .for_each(|it| it.started.push(seat.function.into()));
+        tenant.record.iter_mut().for_each(|it| it.started.push(seat.function.into()));
         self.changed.push(seat.lease);
     }
 
     /// Closes a seat that never served, so that the lease has lost nothing.
     fn abandon(&mut self, name: &FunctionName, failure: Failure, around: &mut Around) {
-        around
-            .outbox
-            .push(Change::FailWaiters(name.clone(), failure));
+        around.outbox.push(Change::FailWaiters(name.clone(), failure));
         self.close(name, around);
         if let Some(seat) = Seat::parse(name)
-            && let Some(record) = self
-                .tenants
-                .get_mut(&seat.lease)
-                .and_then(|it| it.record.as_mut())
+            && let Some(record) =
+                self.tenants.get_mut(&seat.lease).and_then(|it| it.record.as_mut())
         {
             record.started.retain(|it| &**it != seat.function);
             self.changed.push(seat.lease);
@@ -378,10 +309,7 @@ impl Seats {
             return;
         };
         around.outbox.push(Change::RemoveFunction(name.clone()));
-        let stage = self
-            .tenants
-            .get_mut(&seat.lease)
-            .and_then(|it| it.seats.remove(name));
+        let stage = self.tenants.get_mut(&seat.lease).and_then(|it| it.seats.remove(name));
         match (stage, self.rooms.get_mut(seat.function)) {
             (Some(Stage::Waiting), Some(room)) => room.waiting.retain(|(it, _)| it != name),
             (Some(Stage::Storing(_)), _) => self.vacate(seat, name),
@@ -390,16 +318,8 @@ impl Seats {
     }
 
     fn occupy(&mut self, seat: Seat, name: &FunctionName) {
-        self.rooms
-            .entry(seat.function.into())
-            .or_default()
-            .occupied
-            .insert(name.clone());
-        self.tenants
-            .entry(seat.lease)
-            .or_default()
-            .occupied
-            .insert(name.clone());
+        self.rooms.entry(seat.function.into()).or_default().occupied.insert(name.clone());
+        self.tenants.entry(seat.lease).or_default().occupied.insert(name.clone());
     }
 
     fn vacate(&mut self, seat: Seat, name: &FunctionName) {
@@ -415,17 +335,9 @@ impl Seats {
 
 /// Exactly one instance, from the moment that it is defined.
 fn private_spec(function: &Function, process: &Process) -> Spec {
-    let process = Process {
-        min: 1,
-        max: 1,
-        idle: Duration::MAX,
-        scope: Scope::Shared,
-        ..process.clone()
-    };
-    Spec {
-        process,
-        concurrency: function.concurrency,
-    }
+    let process =
+        Process { min: 1, max: 1, idle: Duration::MAX, scope: Scope::Shared, ..process.clone() };
+    Spec { process, concurrency: function.concurrency }
 }
 
 fn variables(id: LeaseId, params: Option<&Params>) -> impl Iterator<Item = (String, String)> {

@@ -63,11 +63,7 @@ pub struct LeasedInstance {
 
 impl LeaseView {
     pub fn new(lease: Living, instances: Vec<(String, InstanceView)>) -> Self {
-        let Living {
-            id,
-            deadline,
-            record,
-        } = lease;
+        let Living { id, deadline, record } = lease;
         let expires = link::wall_time(deadline, link::now());
         let instances = instances.into_iter().map(|(function, it)| LeasedInstance {
             function,

@@ -90,13 +90,7 @@ impl Child {
             let environment = Environment::new(&record, command::read_env_file(&record)?);
             let launch = &record.launch;
             let file = record.create(&folder)?;
-            command::spawn(
-                &launch.command,
-                &launch.dir,
-                &environment,
-                &output,
-                Some(&file),
-            )
+            command::spawn(&launch.command, &launch.dir, &environment, &output, Some(&file))
         });
         match spawned.await {
             Ok((pid, pidfd, exit)) => {
@@ -114,9 +108,7 @@ impl Child {
 
     /// Takes over what is left of an instance. It has a [`pid`](Self::pid) if it still runs.
     pub fn inherit(host: Rc<Host>, leftover: Leftover) -> Self {
-        let Leftover {
-            record, process, ..
-        } = leftover;
+        let Leftover { record, process, .. } = leftover;
         let same_boot = record.boot_id == host.boot_id;
         let leader = same_boot.then(|| Member::hold(&process)).flatten();
         let port = match record.address {
@@ -171,12 +163,7 @@ impl Child {
     pub async fn listening_addresses(&mut self) -> Vec<SocketAddr> {
         self.refresh_family().await;
         let pids: Vec<_> = self.family.members().iter().map(|it| it.pid).collect();
-        off_thread(|| {
-            pids.into_iter()
-                .flat_map(procfs::listening_addresses)
-                .collect()
-        })
-        .await
+        off_thread(|| pids.into_iter().flat_map(procfs::listening_addresses).collect()).await
     }
 
     /// From now on, a gateway that finds the instance stops it instead of adopting it.
@@ -207,10 +194,7 @@ impl Child {
         }
         if !self.signal_until_gone(Signal::TERM, deadline).await {
             warn!(%function, "an instance outlasted `stopGrace`; killing it");
-            if !self
-                .signal_until_gone(Signal::KILL, Instant::now() + KILL_LIMIT)
-                .await
-            {
+            if !self.signal_until_gone(Signal::KILL, Instant::now() + KILL_LIMIT).await {
                 warn!(%function, "an instance survived SIGKILL; its record stays for the next start");
                 return;
             }

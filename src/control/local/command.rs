@@ -44,11 +44,7 @@ impl Environment {
             }),
             false => BASIC_VARIABLES.iter().any(|basic| name == *basic),
         };
-        let mut environment = Self(
-            std::env::vars_os()
-                .filter(|(name, _)| passes(name))
-                .collect(),
-        );
+        let mut environment = Self(std::env::vars_os().filter(|(name, _)| passes(name)).collect());
         for (name, value) in from_file.into_iter().chain(record.launch.env.clone()) {
             environment.set(name, value);
         }
@@ -100,14 +96,9 @@ pub fn read_env_file(record: &Record) -> io::Result<Vec<(String, String)>> {
     let entries = dotenvy::from_read_iter(text.as_bytes()).enumerate();
     // The library's error quotes the line, which may hold a secret.
     let malformed = |index: usize| {
-        problem(format!(
-            "entry {} is not NAME=value; quote a value that has spaces",
-            index + 1
-        ))
+        problem(format!("entry {} is not NAME=value; quote a value that has spaces", index + 1))
     };
-    entries
-        .map(|(index, entry)| entry.map_err(|_| malformed(index)))
-        .collect()
+    entries.map(|(index, entry)| entry.map_err(|_| malformed(index))).collect()
 }
 
 pub fn spawn(

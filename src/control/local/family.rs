@@ -89,9 +89,7 @@ impl Family {
     }
 
     pub fn leader(&self) -> Option<&Member> {
-        self.members
-            .first()
-            .filter(|it| Some(it.pid) == self.leader)
+        self.members.first().filter(|it| Some(it.pid) == self.leader)
     }
 
     /// As of the last [`refresh`](Self::refresh).
@@ -118,10 +116,7 @@ impl Family {
         }
         let mut visited = 0;
         while let Some(parent) = self.members.get(visited) {
-            for child in procfs::children(parent.pid)
-                .into_iter()
-                .filter_map(Stat::of)
-            {
+            for child in procfs::children(parent.pid).into_iter().filter_map(Stat::of) {
                 self.admit(&child);
             }
             visited += 1;

@@ -77,10 +77,7 @@ impl Life {
             Ok(child) => self.run(child, Some((began, limit))).await,
             Err(error) => {
                 let (cause, output) = (error.to_string(), String::new());
-                self.tell(News::StartFailed(
-                    Failure::StartFailed,
-                    Fault { cause, output },
-                ));
+                self.tell(News::StartFailed(Failure::StartFailed, Fault { cause, output }));
                 while !matches!(self.commands.recv().await, Some(Command::Stop(_)) | None) {}
                 self.tell(News::Gone);
             }
@@ -246,10 +243,6 @@ async fn keep_trimmed(output: Output) {
         let output = output.clone();
         let size = off_thread(move || output.trim()).await.unwrap_or(0);
         let busy = size.abs_diff(std::mem::replace(&mut last_size, size)) >= BUSY_LOG_BYTES;
-        pause = if busy {
-            BUSY_LOG_CHECK
-        } else {
-            (pause * 2).min(QUIET_LOG_CHECK)
-        };
+        pause = if busy { BUSY_LOG_CHECK } else { (pause * 2).min(QUIET_LOG_CHECK) };
     }
 }

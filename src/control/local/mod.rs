@@ -99,15 +99,12 @@ impl Local {
 
     pub fn define(&mut self, function: &FunctionName, spec: Spec) {
         let spec = Arc::new(spec);
-        let definition = self
-            .functions
-            .entry(function.clone())
-            .or_insert_with(|| Definition {
-                spec: spec.clone(),
-                counts: ProcessCounts::default(),
-                trouble: None,
-                restarts: Vec::new(),
-            });
+        let definition = self.functions.entry(function.clone()).or_insert_with(|| Definition {
+            spec: spec.clone(),
+            counts: ProcessCounts::default(),
+            trouble: None,
+            restarts: Vec::new(),
+        });
         definition.spec = spec.clone();
         self.handle(function, Event::Defined(spec));
     }
@@ -173,15 +170,7 @@ impl Local {
             life.is_ready = borrowed;
             let start = spec.map(|spec| (Instant::now(), spec.process.start_timeout));
             spawn_local(life.run(child, start));
-            self.handle(
-                &function,
-                Event::Found {
-                    instance,
-                    wanted,
-                    borrowed,
-                    group,
-                },
-            );
+            self.handle(&function, Event::Found { instance, wanted, borrowed, group });
         }
     }
 
@@ -246,11 +235,8 @@ impl Local {
                     spawn_local(life.start(self.host.clone(), spec));
                 }
                 Action::Lend(instance) => {
-                    if let Some(Handle {
-                        address: Some(address),
-                        slots,
-                        ..
-                    }) = self.instances.get(&instance)
+                    if let Some(Handle { address: Some(address), slots, .. }) =
+                        self.instances.get(&instance)
                     {
                         outbox.lend(function, instance, address.clone(), slots.clone());
                     }
@@ -284,8 +270,7 @@ impl Local {
         // these changes.
         if !surveyed.is_empty() {
             let workers = outbox.workers().clone();
-            self.questions
-                .spawn_local(async move { usage::survey(&workers, surveyed).await });
+            self.questions.spawn_local(async move { usage::survey(&workers, surveyed).await });
         }
     }
 
@@ -311,10 +296,7 @@ impl Local {
                 },
                 address: handle.address.as_ref().map(Address::to_string),
                 pid: handle.pid.map(|pid| pid.as_raw_pid()),
-                log: handle
-                    .output
-                    .as_ref()
-                    .map(|it| it.path().display().to_string()),
+                log: handle.output.as_ref().map(|it| it.path().display().to_string()),
             })
         })
     }
@@ -323,17 +305,11 @@ impl Local {
         let Some(handle) = self.instances.get_mut(&instance) else {
             return;
         };
-        let (function, pid) = (
-            handle.function.clone(),
-            handle.pid.map(|it| it.as_raw_pid()),
-        );
+        let (function, pid) = (handle.function.clone(), handle.pid.map(|it| it.as_raw_pid()));
         if let Some(Definition { trouble, .. }) = self.functions.get_mut(&function) {
             match &news {
                 News::StartFailed(_, fault) | News::Broke(fault) => {
-                    *trouble = Some(Trouble {
-                        last_fault: fault.cause.clone(),
-                        failing: true,
-                    });
+                    *trouble = Some(Trouble { last_fault: fault.cause.clone(), failing: true });
                 }
                 News::Ready => trouble.iter_mut().for_each(|it| it.failing = false),
                 _ => {}

@@ -32,9 +32,7 @@ impl Output {
     /// The last lines, or nothing if the file cannot be read.
     pub fn tail(&self) -> String {
         let mut bytes = Vec::new();
-        let _ = self
-            .last(TAIL_BYTES)
-            .and_then(|mut end| end.read_to_end(&mut bytes));
+        let _ = self.last(TAIL_BYTES).and_then(|mut end| end.read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let whole_lines = match text.trim_end().split_once('\n') {
             Some((_cut_line, rest)) if bytes.len() as u64 == TAIL_BYTES => rest,
@@ -87,9 +85,7 @@ impl Output {
 
     fn last(&self, bytes: u64) -> io::Result<io::Take<File>> {
         let mut file = File::open(&self.0)?;
-        file.seek(SeekFrom::Start(
-            file.metadata()?.len().saturating_sub(bytes),
-        ))?;
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
         Ok(file.take(bytes))
     }
 }

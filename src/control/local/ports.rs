@@ -38,11 +38,7 @@ pub struct Port {
 impl Ports {
     pub fn claim(&self, number: u16) -> Option<Port> {
         let fresh = self.0.borrow_mut().insert(number);
-        fresh.then(|| Port {
-            number,
-            ports: self.clone(),
-            notice: None,
-        })
+        fresh.then(|| Port { number, ports: self.clone(), notice: None })
     }
 
     pub fn claim_any(&self) -> io::Result<Port> {
@@ -79,9 +75,7 @@ impl Ports {
     /// would otherwise pass for the new instance.
     pub async fn claim_fixed(&self, number: u16, deadline: Instant) -> io::Result<Port> {
         let in_use = |by| {
-            io::Error::other(format!(
-                "port {number} is in use by {by}; stop it, or change `port`"
-            ))
+            io::Error::other(format!("port {number} is in use by {by}; stop it, or change `port`"))
         };
         let port = loop {
             match self.claim(number) {

@@ -26,17 +26,11 @@ struct Pace {
     longest: Duration,
 }
 
-const CONNECTING: Pace = Pace {
-    share: 500,
-    shortest: Duration::from_micros(400),
-    longest: Duration::from_millis(25),
-};
+const CONNECTING: Pace =
+    Pace { share: 500, shortest: Duration::from_micros(400), longest: Duration::from_millis(25) };
 /// Slower, since each attempt costs the instance work and a line in its log.
-const REQUESTING: Pace = Pace {
-    share: 100,
-    shortest: Duration::from_millis(2),
-    longest: Duration::from_millis(250),
-};
+const REQUESTING: Pace =
+    Pace { share: 100, shortest: Duration::from_millis(2), longest: Duration::from_millis(250) };
 /// A connection that takes longer has met a full backlog, so something does listen.
 const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 
@@ -74,9 +68,7 @@ pub async fn wait(
             }
         };
         let pause = began.elapsed() / pace.share;
-        timer
-            .sleep(pause.clamp(pace.shortest, pace.longest))
-            .await?;
+        timer.sleep(pause.clamp(pace.shortest, pace.longest)).await?;
     }
 }
 
@@ -119,23 +111,14 @@ pub fn misplaced(expected: &Address, listening: &[SocketAddr]) -> Option<String>
     let right_port =
         |it: &&SocketAddr| matches!(expected, Address::Tcp(at) if at.port() == it.port());
     let variable = variable_for(expected);
-    let (actual, fix) = match (
-        listening.iter().find(right_port),
-        listening.first()?,
-        expected,
-    ) {
+    let (actual, fix) = match (listening.iter().find(right_port), listening.first()?, expected) {
         (Some(actual), ..) => (actual, "make `run` bind 127.0.0.1".to_owned()),
-        (None, actual, Address::Tcp(_)) => (
-            actual,
-            format!(
-                "make it listen on {variable}, or set `port: {}`",
-                actual.port()
-            ),
-        ),
-        (None, actual, Address::Unix(_)) => (
-            actual,
-            format!("make it listen on {variable}, or set `socket: tcp`"),
-        ),
+        (None, actual, Address::Tcp(_)) => {
+            (actual, format!("make it listen on {variable}, or set `port: {}`", actual.port()))
+        }
+        (None, actual, Address::Unix(_)) => {
+            (actual, format!("make it listen on {variable}, or set `socket: tcp`"))
+        }
     };
     Some(format!("it listens on {actual}, not on {expected}; {fix}"))
 }
@@ -169,9 +152,7 @@ async fn status_of(stream: Box<dyn Stream>, address: &Address, path: &str) -> Op
         Address::Unix(_) => "localhost".to_owned(),
     };
     let request = http::Request::get(path).header(http::header::HOST, host);
-    client::send(stream, request, async |reply| Ok(reply.status()))
-        .await
-        .ok()
+    client::send(stream, request, async |reply| Ok(reply.status())).await.ok()
 }
 
 /// Tokio's timers round up to the next millisecond, and then some.

@@ -97,10 +97,7 @@ impl Record {
 
     pub fn retire(&self, folder: &Path) {
         // Fails if it is retired already.
-        let _ = fs::rename(
-            path(folder, &self.tag, LIVE),
-            path(folder, &self.tag, RETIRED),
-        );
+        let _ = fs::rename(path(folder, &self.tag, LIVE), path(folder, &self.tag, RETIRED));
     }
 
     /// Removes the record and the socket's folder, whichever exist.
@@ -155,17 +152,11 @@ fn parse(content: &[u8], retired: bool) -> Result<Option<Leftover>, String> {
         ));
     }
     let whole = serde_json::from_slice(json).ok().zip(Stat::parse(stat));
-    Ok(whole.map(|(record, process)| Leftover {
-        record,
-        process,
-        retired,
-    }))
+    Ok(whole.map(|(record, process)| Leftover { record, process, retired }))
 }
 
 pub fn exists(folder: &Path, tag: &str) -> bool {
-    [LIVE, RETIRED]
-        .iter()
-        .any(|state| path(folder, tag, state).exists())
+    [LIVE, RETIRED].iter().any(|state| path(folder, tag, state).exists())
 }
 
 fn path(folder: &Path, tag: &str, state: &str) -> PathBuf {

@@ -14,21 +14,16 @@ pub async fn survey(
     instances: Vec<(FunctionName, InstanceId)>,
 ) -> Vec<(FunctionName, Event)> {
     let instances: Arc<[_]> = instances.into();
-    let answers = workers
-        .ask(|reply| Order::Survey(instances.clone(), reply))
-        .await;
-    let events = instances
-        .iter()
-        .enumerate()
-        .map(|(index, (function, instance))| {
-            let usages = || answers.iter().filter_map(|answer| answer.get(index));
-            let event = Event::Surveyed {
-                instance: *instance,
-                last_used: usages().map(|it| it.last_used).max().unwrap_or_default(),
-                busy: usages().any(|it| it.in_flight > 0),
-            };
-            (function.clone(), event)
-        });
+    let answers = workers.ask(|reply| Order::Survey(instances.clone(), reply)).await;
+    let events = instances.iter().enumerate().map(|(index, (function, instance))| {
+        let usages = || answers.iter().filter_map(|answer| answer.get(index));
+        let event = Event::Surveyed {
+            instance: *instance,
+            last_used: usages().map(|it| it.last_used).max().unwrap_or_default(),
+            busy: usages().any(|it| it.in_flight > 0),
+        };
+        (function.clone(), event)
+    });
     events.collect()
 }
 

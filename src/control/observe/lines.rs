@@ -101,11 +101,9 @@ fn write_text(visit: &Visit, time: SystemTime, out: &mut Vec<u8>) -> io::Result<
     out.extend(itoa::Buffer::new().format(visit.status).bytes());
     put_millis(" ", visit.ended.since(visit.arrived), out);
     if let (Some(route), Some(function)) = (visit.route(), visit.function()) {
-        for (name, value) in [
-            (" route=", &*route.key),
-            (" function=", function),
-            (" instance=", &visit.instance),
-        ] {
+        for (name, value) in
+            [(" route=", &*route.key), (" function=", function), (" instance=", &visit.instance)]
+        {
             out.extend(name.bytes());
             put_word(value, out)?;
         }
@@ -134,9 +132,7 @@ fn put_word(text: &str, out: &mut Vec<u8>) -> io::Result<()> {
     }
     let needs_quotes = text.is_empty() || text.contains([' ', '=']);
     let quote = &b"\""[..usize::from(needs_quotes)];
-    [quote, text.as_bytes(), quote]
-        .into_iter()
-        .try_for_each(|piece| out.write_all(piece))
+    [quote, text.as_bytes(), quote].into_iter().try_for_each(|piece| out.write_all(piece))
 }
 
 fn put_millis(prefix: &str, span: Duration, out: &mut Vec<u8>) {

@@ -93,10 +93,7 @@ impl Observers {
     fn subscribe(&self, interest: Interest, capacity: usize, dropped: &Arc<AtomicU64>) -> Batches {
         let (observer, visits) = visit_channel(interest, capacity, dropped.clone());
         self.workers.tell(|| Order::Observe(observer.clone()));
-        Batches {
-            visits,
-            is_finishing: self.is_finishing.subscribe(),
-        }
+        Batches { visits, is_finishing: self.is_finishing.subscribe() }
     }
 }
 

@@ -20,11 +20,8 @@ pub use settings::{Defaults, SECRET_VARIABLES, Settings};
 use transport::{Setback, Transport};
 
 /// The pauses before a batch is sent again.
-const RETRY_PAUSES: [Duration; 3] = [
-    Duration::from_millis(250),
-    Duration::from_secs(1),
-    Duration::from_secs(4),
-];
+const RETRY_PAUSES: [Duration; 3] =
+    [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
 
 pub struct Exporter {
     transport: Transport,
@@ -38,11 +35,7 @@ impl Exporter {
         let settings = Arc::new(settings);
         let given = settings.clone();
         let mut exporter = match off_thread(move || Transport::new(&given)).await {
-            Ok(transport) => Self {
-                transport,
-                batches,
-                settings: settings.clone(),
-            },
+            Ok(transport) => Self { transport, batches, settings: settings.clone() },
             Err(cause) => return error!(%cause, "no spans will be exported"),
         };
         let mut is_failing = false;

@@ -10,10 +10,8 @@ use percent_encoding::percent_decode_str;
 use crate::trace::Sampler;
 
 /// They hold the collector's credentials.
-pub const SECRET_VARIABLES: [&str; 2] = [
-    "OTEL_EXPORTER_OTLP_HEADERS",
-    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
-];
+pub const SECRET_VARIABLES: [&str; 2] =
+    ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 const MAX_COUNT: usize = 1_000_000;
 const MAX_MILLIS: u64 = 3_600_000;
@@ -49,16 +47,10 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    pub const STANDARD: Self = Self {
-        service: "fngate",
-        protocol: Protocol::HttpProtobuf,
-        is_insecure: false,
-    };
-    pub const FISSION: Self = Self {
-        service: "Fission-Router",
-        protocol: Protocol::Grpc,
-        is_insecure: true,
-    };
+    pub const STANDARD: Self =
+        Self { service: "fngate", protocol: Protocol::HttpProtobuf, is_insecure: false };
+    pub const FISSION: Self =
+        Self { service: "Fission-Router", protocol: Protocol::Grpc, is_insecure: true };
 }
 
 struct Variables<'a> {
@@ -72,10 +64,7 @@ impl Settings {
         lookup: &dyn Fn(&str) -> Option<String>,
         defaults: Defaults,
     ) -> (Option<Self>, Vec<String>) {
-        let mut variables = Variables {
-            lookup,
-            warnings: Vec::new(),
-        };
+        let mut variables = Variables { lookup, warnings: Vec::new() };
         (variables.settings(defaults), variables.warnings)
     }
 }
@@ -94,16 +83,11 @@ impl Variables<'_> {
             return None;
         }
         let protocol = self.parse(&self.name("PROTOCOL"), "grpc or http/protobuf", |it| {
-            let known = [
-                ("grpc", Protocol::Grpc),
-                ("http/protobuf", Protocol::HttpProtobuf),
-            ];
+            let known = [("grpc", Protocol::Grpc), ("http/protobuf", Protocol::HttpProtobuf)];
             known.into_iter().find(|known| known.0 == it)
         });
         let protocol = protocol.map_or(defaults.protocol, |it| it.1);
-        self.parse(&self.name("COMPRESSION"), "none", |it| {
-            (it == "none").then_some(())
-        });
+        self.parse(&self.name("COMPRESSION"), "none", |it| (it == "none").then_some(()));
         let path = |suffix| self.get(&self.name(suffix)).map(PathBuf::from);
         let roots = path("CERTIFICATE");
         let identity = path("CLIENT_CERTIFICATE").zip(path("CLIENT_KEY"));
@@ -152,12 +136,8 @@ impl Variables<'_> {
                 }
                 Protocol::HttpProtobuf => format!("{}/v1/traces", url.path().trim_end_matches('/')),
             };
-            let scheme = url
-                .scheme_str()
-                .filter(|it| ["http", "https"].contains(it))?;
-            format!("{scheme}://{}{path}", url.authority()?)
-                .parse()
-                .ok()
+            let scheme = url.scheme_str().filter(|it| ["http", "https"].contains(it))?;
+            format!("{scheme}://{}{path}", url.authority()?).parse().ok()
         });
         if url.is_none() {
             let warning = format!("{name} is no http or https URL, so no spans are exported");
@@ -201,10 +181,7 @@ impl Variables<'_> {
     }
 
     fn resource(&mut self, service: &str) -> BTreeMap<String, String> {
-        let own = [
-            ("service.name", service),
-            ("service.version", env!("CARGO_PKG_VERSION")),
-        ];
+        let own = [("service.name", service), ("service.version", env!("CARGO_PKG_VERSION"))];
         let mut resource = BTreeMap::from(own.map(|(key, it)| (key.to_owned(), it.to_owned())));
         resource.extend(self.pairs("OTEL_RESOURCE_ATTRIBUTES"));
         let named = self.get("OTEL_SERVICE_NAME");
@@ -300,39 +277,15 @@ mod tests {
             ("~ENDPOINT= ;~INSECURE=true", fission, None),
             ("~ENDPOINT=http://c;SDK_DISABLED=TRUE", standard, None),
             ("~ENDPOINT=http://c;TRACES_EXPORTER=none", standard, None),
-            (
-                "TRACES_EXPORTER=otlp",
-                standard,
-                http("http://localhost:4318/v1/traces"),
-            ),
-            (
-                "~ENDPOINT=http://c/base/",
-                standard,
-                http("http://c/base/v1/traces"),
-            ),
-            (
-                "~ENDPOINT=http://c;~TRACES_ENDPOINT=https://t",
-                standard,
-                http("https://t/"),
-            ),
-            (
-                "~ENDPOINT=c:4317;~PROTOCOL=GRPC",
-                standard,
-                grpc("https://c:4317"),
-            ),
+            ("TRACES_EXPORTER=otlp", standard, http("http://localhost:4318/v1/traces")),
+            ("~ENDPOINT=http://c/base/", standard, http("http://c/base/v1/traces")),
+            ("~ENDPOINT=http://c;~TRACES_ENDPOINT=https://t", standard, http("https://t/")),
+            ("~ENDPOINT=c:4317;~PROTOCOL=GRPC", standard, grpc("https://c:4317")),
             ("~ENDPOINT=c:4317", fission, grpc("http://c:4317")),
-            (
-                "~ENDPOINT=c:4317;~INSECURE=false",
-                fission,
-                grpc("https://c:4317"),
-            ),
+            ("~ENDPOINT=c:4317;~INSECURE=false", fission, grpc("https://c:4317")),
         ] {
             let (settings, warnings) = read(variables, defaults);
-            assert_eq!(
-                settings.map(|it| it.url.to_string()),
-                expected,
-                "{variables}"
-            );
+            assert_eq!(settings.map(|it| it.url.to_string()), expected, "{variables}");
             assert_eq!(warnings, [""; 0], "{variables}");
         }
     }

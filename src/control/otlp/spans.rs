@@ -29,16 +29,10 @@ pub fn encode(visits: &[Visit], settings: &Settings) -> Vec<u8> {
             ..Span::default()
         };
         let (own, times) = (visit.span, (visit.arrived, visit.ended));
-        spans.push(describe(
-            visit,
-            span(name(visit), own.id, own.parent, times),
-        ));
+        spans.push(describe(visit, span(name(visit), own.id, own.parent, times)));
         // Only their lengths are known. A start usually comes first.
         let mut start = visit.arrived;
-        for (name, wait) in [
-            ("cold start", visit.waits.cold),
-            ("queue", visit.waits.queue),
-        ] {
+        for (name, wait) in [("cold start", visit.waits.cold), ("queue", visit.waits.queue)] {
             if wait > Duration::ZERO {
                 let times = (start, start + wait);
                 spans.push(span(name.into(), fastrand::u64(1..), own.id, times));
@@ -48,9 +42,7 @@ pub fn encode(visits: &[Visit], settings: &Settings) -> Vec<u8> {
     }
     let attributes = settings.resource.iter().map(|(key, it)| text(key, it));
     let resource_spans = proto::ResourceSpans {
-        resource: proto::Resource {
-            attributes: attributes.collect(),
-        },
+        resource: proto::Resource { attributes: attributes.collect() },
         scope_spans: proto::ScopeSpans {
             scope: proto::InstrumentationScope {
                 name: env!("CARGO_PKG_NAME").into(),
@@ -75,16 +67,10 @@ fn name(visit: &Visit) -> String {
 fn describe(visit: &Visit, span: Span) -> Span {
     let mut attributes = Vec::with_capacity(12);
     attributes.extend([
-        text(
-            "http.request.method",
-            known_method(visit).unwrap_or("_OTHER"),
-        ),
+        text("http.request.method", known_method(visit).unwrap_or("_OTHER")),
         text("url.scheme", if visit.uses_tls { "https" } else { "http" }),
         text("url.path", visit.method_and_path().1),
-        attribute(
-            "http.response.status_code",
-            Value::Number(visit.status.into()),
-        ),
+        attribute("http.response.status_code", Value::Number(visit.status.into())),
         text("client.address", visit.client.to_string()),
         text("fngate.request_id", &visit.request_id),
     ]);
@@ -114,9 +100,7 @@ fn describe(visit: &Visit, span: Span) -> Span {
     Span {
         kind: proto::KIND_SERVER,
         attributes,
-        status: is_error.then_some(proto::Status {
-            code: proto::STATUS_ERROR,
-        }),
+        status: is_error.then_some(proto::Status { code: proto::STATUS_ERROR }),
         ..span
     }
 }
@@ -139,8 +123,5 @@ fn text(key: &str, value: impl Into<String>) -> KeyValue {
 }
 
 fn attribute(key: &str, value: Value) -> KeyValue {
-    KeyValue {
-        key: key.to_owned(),
-        value: AnyValue { value: Some(value) },
-    }
+    KeyValue { key: key.to_owned(), value: AnyValue { value: Some(value) } }
 }

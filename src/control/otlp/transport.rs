@@ -43,9 +43,8 @@ impl Transport {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls(settings)?)
-            .https_or_http();
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(tls(settings)?).https_or_http();
         let mut headers = settings.headers.clone();
         let mut set = |name, value| headers.insert(name, HeaderValue::from_static(value));
         set(USER_AGENT, concat!("fngate/", env!("CARGO_PKG_VERSION")));
@@ -64,12 +63,7 @@ impl Transport {
             .pool_timer(TokioTimer::new())
             .http2_only(settings.protocol == Protocol::Grpc)
             .build(connector);
-        Ok(Self {
-            client,
-            protocol: settings.protocol,
-            url: settings.url.clone(),
-            headers,
-        })
+        Ok(Self { client, protocol: settings.protocol, url: settings.url.clone(), headers })
     }
 
     /// The body that carries `message`.
@@ -95,10 +89,7 @@ impl Transport {
         };
         if !head.status.is_success() {
             let is_passing = PASSING_STATUSES.contains(&head.status.as_u16());
-            return Err(refusal(
-                is_passing,
-                format!("the collector answered {}", head.status),
-            ));
+            return Err(refusal(is_passing, format!("the collector answered {}", head.status)));
         }
         if self.protocol == Protocol::HttpProtobuf {
             return Ok(());

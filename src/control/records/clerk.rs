@@ -46,11 +46,7 @@ pub struct Clerk {
 
 impl Clerk {
     pub fn new(store: Option<Store>, counts: Arc<Counts>) -> Self {
-        Self {
-            store,
-            counts,
-            trouble: None,
-        }
+        Self { store, counts, trouble: None }
     }
 
     /// Whoever sends a job also nudges the spool and unparks this thread.
@@ -88,9 +84,7 @@ impl Clerk {
     fn patience(&self) -> Duration {
         match &self.store {
             Some(store) if store.is_open() => LINGER,
-            Some(store) => store
-                .next_expiry(now())
-                .map_or(Duration::MAX, |left| left.max(LINGER)),
+            Some(store) => store.next_expiry(now()).map_or(Duration::MAX, |left| left.max(LINGER)),
             None => Duration::MAX,
         }
     }
@@ -117,9 +111,7 @@ impl Clerk {
             let Spooled::Transcript(transcript, share) = spooled else {
                 continue;
             };
-            let encoded = transcript
-                .to_record()
-                .and_then(|record| Encoded::new(&record));
+            let encoded = transcript.to_record().and_then(|record| Encoded::new(&record));
             let Some(encoded) = encoded.filter(|it| it.footprint() <= space) else {
                 self.counts.too_large.fetch_add(1, Relaxed);
                 continue;
@@ -143,9 +135,7 @@ impl Clerk {
         let (count, outcome) = match &mut self.store {
             None => (&counts.store_failed, Err(NO_STATE.into())),
             Some(store)
-                if store
-                    .free_disk_bytes()
-                    .is_some_and(|free| free < DISK_RESERVE_BYTES) =>
+                if store.free_disk_bytes().is_some_and(|free| free < DISK_RESERVE_BYTES) =>
             {
                 let cause = format!(
                     "the state folder's disk has less than {} MiB left",
@@ -155,14 +145,7 @@ impl Clerk {
             }
             Some(store) => {
                 let outcome = store.write(&records, now());
-                (
-                    if outcome.is_ok() {
-                        &counts.stored
-                    } else {
-                        &counts.store_failed
-                    },
-                    outcome,
-                )
+                (if outcome.is_ok() { &counts.stored } else { &counts.store_failed }, outcome)
             }
         };
         count.fetch_add(records.len() as u64, Relaxed);

@@ -62,12 +62,7 @@ impl Records {
             .name("records".into())
             .spawn(move || clerk.run(&spooled, &due))?;
         workers.tell(|| Order::Record(spool.clone()));
-        Ok(Self {
-            spool,
-            jobs,
-            clerk: clerk.thread().clone(),
-            counts,
-        })
+        Ok(Self { spool, jobs, clerk: clerk.thread().clone(), counts })
     }
 
     /// Runs `job` on the clerk's thread, once every exchange that has ended is stored.
@@ -82,9 +77,7 @@ impl Records {
         }));
         self.spool.send(Spooled::Nudge);
         self.clerk.unpark();
-        answer
-            .await
-            .unwrap_or_else(|_| Err("the thread that stores records has ended".into()))
+        answer.await.unwrap_or_else(|_| Err("the thread that stores records has ended".into()))
     }
 
     /// Stores what waits, and lets another process open the file. A later record opens it again.
@@ -115,9 +108,8 @@ impl Collector for RecordCounts {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let (Self(clerk, spool), mut page) = (self, Page(encoder));
         let only = |value| [(Vec::new(), value)];
-        let dropped = self
-            .dropped()
-            .map(|(reason, count)| (vec![("reason", reason.to_owned())], count));
+        let dropped =
+            self.dropped().map(|(reason, count)| (vec![("reason", reason.to_owned())], count));
         page.counter(
             "fngate_records_stored",
             "Exchanges that were recorded",

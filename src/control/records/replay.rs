@@ -23,11 +23,7 @@ pub async fn resend(replay: &Replay, workers: &Workers, timeout: Duration) -> io
     let mut ours = tokio::net::UnixStream::from_std(ours)?;
     let peer = Peer {
         address: contents.origin.client,
-        listener: if contents.origin.internal {
-            Listener::Internal
-        } else {
-            Listener::Public
-        },
+        listener: if contents.origin.internal { Listener::Internal } else { Listener::Public },
         is_bridged: contents.origin.tls,
         is_replay: true,
     };

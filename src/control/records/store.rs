@@ -81,19 +81,8 @@ fn footprint(value: &[u8]) -> u64 {
 
 impl Store {
     pub fn new(path: PathBuf, retention: Retention) -> Self {
-        let file = StoreFile {
-            path,
-            version: FORMAT_VERSION,
-        };
-        Self {
-            file,
-            retention,
-            database: None,
-            turn: None,
-            verdict: None,
-            bytes: 0,
-            oldest: None,
-        }
+        let file = StoreFile { path, version: FORMAT_VERSION };
+        Self { file, retention, database: None, turn: None, verdict: None, bytes: 0, oldest: None }
     }
 
     pub fn exists(&self) -> bool {
@@ -142,61 +131,44 @@ impl Store {
         search: &Search,
         now: Time,
     ) -> Result<(Vec<Found>, Option<u64>), String> {
-        let Search {
-            filter,
-            after,
-            limit,
-            full,
-        } = search;
+        let Search { filter, after, limit, full } = search;
         // A record is stored after its request came.
-        let first = filter
-            .since
-            .unwrap_or_default()
-            .max(now.before(self.retention.age));
+        let first = filter.since.unwrap_or_default().max(now.before(self.retention.age));
         let (mut found, mut bytes, mut last, mut next) = (Vec::new(), 0, None, None);
-        self.scan(
-            first.0..after.unwrap_or(u64::MAX),
-            |key, summary, contents| {
-                if !filter.admits(&summary) {
-                    return Ok(true);
-                }
-                if found.len() == *limit || bytes >= MAX_PAGE_BYTES {
-                    next = last;
-                    return Ok(false);
-                }
-                last = Some(key);
-                found.push(match full {
-                    true => Found::Whole(Box::new(complete(key, summary, contents, &mut bytes)?)),
-                    false => Found::Summary(Box::new(summary)),
-                });
-                Ok(true)
-            },
-        )?;
+        self.scan(first.0..after.unwrap_or(u64::MAX), |key, summary, contents| {
+            if !filter.admits(&summary) {
+                return Ok(true);
+            }
+            if found.len() == *limit || bytes >= MAX_PAGE_BYTES {
+                next = last;
+                return Ok(false);
+            }
+            last = Some(key);
+            found.push(match full {
+                true => Found::Whole(Box::new(complete(key, summary, contents, &mut bytes)?)),
+                false => Found::Summary(Box::new(summary)),
+            });
+            Ok(true)
+        })?;
         Ok((found, next))
     }
 
     /// `name` is a record's id or the start of one, an `X-Fission-ReqUID`, or a request's id.
     pub fn find(&mut self, name: &str, now: Time) -> Result<Result<Record, Miss>, String> {
-        let id = name
-            .strip_prefix("REQ")
-            .unwrap_or(name)
-            .to_ascii_lowercase();
+        let id = name.strip_prefix("REQ").unwrap_or(name).to_ascii_lowercase();
         let mut outcome = Err(Miss::Unknown);
-        self.scan(
-            now.before(self.retention.age).0..u64::MAX,
-            |key, summary, contents| {
-                let is_exact = summary.id.as_str() == id;
-                let is_begun = !id.is_empty() && summary.id.as_str().starts_with(&id);
-                // A replay may carry its original's request id.
-                if is_begun || (summary.request_id == name && summary.replay_of.is_none()) {
-                    outcome = match is_exact || matches!(outcome, Err(Miss::Unknown)) {
-                        true => Ok(complete(key, summary, contents, &mut 0)?),
-                        false => Err(Miss::Ambiguous),
-                    };
-                }
-                Ok(!is_exact)
-            },
-        )?;
+        self.scan(now.before(self.retention.age).0..u64::MAX, |key, summary, contents| {
+            let is_exact = summary.id.as_str() == id;
+            let is_begun = !id.is_empty() && summary.id.as_str().starts_with(&id);
+            // A replay may carry its original's request id.
+            if is_begun || (summary.request_id == name && summary.replay_of.is_none()) {
+                outcome = match is_exact || matches!(outcome, Err(Miss::Unknown)) {
+                    true => Ok(complete(key, summary, contents, &mut 0)?),
+                    false => Err(Miss::Ambiguous),
+                };
+            }
+            Ok(!is_exact)
+        })?;
         Ok(outcome)
     }
 
@@ -222,17 +194,11 @@ impl Store {
         }
         self.using(|database| {
             let snapshot = database.begin_read()?;
-            let (summaries, contents) = (
-                snapshot.open_table(SUMMARIES)?,
-                snapshot.open_table(CONTENTS)?,
-            );
+            let (summaries, contents) =
+                (snapshot.open_table(SUMMARIES)?, snapshot.open_table(CONTENTS)?);
             for entry in summaries.range(keys)?.rev() {
                 let (key, summary) = entry?;
-                if !visit(
-                    key.value(),
-                    postcard::from_bytes(summary.value())?,
-                    &contents,
-                )? {
+                if !visit(key.value(), postcard::from_bytes(summary.value())?, &contents)? {
                     break;
                 }
             }
@@ -251,11 +217,8 @@ impl Store {
         if self.verdict.is_none() {
             let advice = "It is left untouched and nothing is recorded: move it away, or delete it with `fngate records --clear`";
             let checked = self.file.inspect(|_| Ok(()));
-            self.verdict = Some(
-                checked
-                    .map(drop)
-                    .map_err(|cause| format!("{}. {advice}", self.error(cause))),
-            );
+            self.verdict =
+                Some(checked.map(drop).map_err(|cause| format!("{}. {advice}", self.error(cause))));
         }
         self.verdict.clone().transpose()?;
         let attempt = || {
@@ -289,10 +252,7 @@ impl Store {
     }
 
     fn error(&self, cause: Cause) -> String {
-        format!(
-            "cannot use the record store {}: {cause}",
-            self.file.path.display()
-        )
+        format!("cannot use the record store {}: {cause}", self.file.path.display())
     }
 }
 
@@ -304,10 +264,7 @@ fn complete(
 ) -> Result<Record, Cause> {
     let stored = contents.get(key)?.ok_or("a record has lost its contents")?;
     *bytes_read += stored.value().len();
-    Ok(Record {
-        summary,
-        contents: postcard::from_bytes(stored.value())?,
-    })
+    Ok(Record { summary, contents: postcard::from_bytes(stored.value())? })
 }
 
 /// Returns the bytes that are then in use, and when the oldest record was stored.
@@ -318,10 +275,7 @@ fn append_and_evict(
     now: Time,
 ) -> Result<(u64, Option<Time>), Cause> {
     let mut meta = transaction.open_table(META)?;
-    let mut tables = [
-        transaction.open_table(SUMMARIES)?,
-        transaction.open_table(CONTENTS)?,
-    ];
+    let mut tables = [transaction.open_table(SUMMARIES)?, transaction.open_table(CONTENTS)?];
     let mut bytes = meta.get(BYTES_KEY)?.map_or(0, |it| it.value());
     let next_key = tables[0].last()?.map_or(0, |(key, _)| key.value() + 1);
     for (key, record) in (next_key.max(now.0)..).zip(records) {
@@ -336,9 +290,7 @@ fn append_and_evict(
             break oldest;
         }
         for table in &mut tables {
-            let freed = table
-                .pop_first()?
-                .map_or(0, |(_, value)| footprint(value.value()));
+            let freed = table.pop_first()?.map_or(0, |(_, value)| footprint(value.value()));
             bytes = bytes.saturating_sub(freed);
         }
     };

@@ -17,11 +17,7 @@ impl Turn {
     pub fn wait(store: &Path) -> io::Result<Self> {
         let open = |extension| {
             let mut options = File::options();
-            options
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .custom_flags(libc::O_NOFOLLOW);
+            options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
             options.open(store.with_extension(extension))
         };
         let (line, held) = (open("next")?, open("lock")?);

@@ -152,9 +152,7 @@ impl Dispatch {
         }
         let body = serde_json::to_string(&operation.arguments()).ok()?;
         let call = self.call(owner, request, body);
-        let (status, body) = timeout_at(deadline + FORWARD_ALLOWANCE, call)
-            .await
-            .ok()??;
+        let (status, body) = timeout_at(deadline + FORWARD_ALLOWANCE, call).await.ok()??;
         let reply: Reply = serde_json::from_slice(&body).ok()?;
         (status != StatusCode::MISDIRECTED_REQUEST).then_some(Reply { status, ..reply })
     }
@@ -175,10 +173,7 @@ impl Dispatch {
         let is_reached =
             (answer.as_ref()).is_some_and(|it| it.0 != StatusCode::MISDIRECTED_REQUEST);
         if !self.is_owner_unreachable.replace(!is_reached) && !is_reached {
-            warn!(
-                owner,
-                "cannot reach the owner; if it runs, check its `listen` and `advertise`"
-            );
+            warn!(owner, "cannot reach the owner; if it runs, check its `listen` and `advertise`");
         }
         answer
     }
@@ -194,11 +189,7 @@ async fn serve(
     let reply = match &operation.task {
         Task::Lease(verb, id) => {
             let key = envelope.key.as_ref().map(|it| KeyPrint::of(it.as_bytes()));
-            let call = Call {
-                verb: *verb,
-                id: id.clone(),
-                origin: Origin::Caller(key),
-            };
+            let call = Call { verb: *verb, id: id.clone(), origin: Origin::Caller(key) };
             let outcome = owner.perform(&call, deadline).await;
             if outcome == Outcome::Deleted {
                 owner.kill_tried(id, deadline).await;

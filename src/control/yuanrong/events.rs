@@ -76,11 +76,7 @@ fn read(owner: &Owner, entry: &KeyValue) -> Option<Pending> {
             let unix_now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let ttl = owner.context.settings.ttl;
             let call = event.into_call(revision, ttl, link::now(), unix_now.as_secs());
-            Some(Pending {
-                call,
-                key,
-                revision,
-            })
+            Some(Pending { call, key, revision })
         }
         Err(flaw) => {
             let what = format_args!("skipping a malformed event: {flaw}");

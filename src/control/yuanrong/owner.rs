@@ -72,11 +72,7 @@ impl Owner {
                 Progress::Storing(outcome) => {
                     self.changed.notify_waiters();
                     let is_stored = self.news(&call.id, deadline).await == Some(News::Stored);
-                    return if is_stored {
-                        outcome
-                    } else {
-                        Outcome::StoreDown
-                    };
+                    return if is_stored { outcome } else { Outcome::StoreDown };
                 }
                 Progress::Blocked(outcome) if Instant::now() >= deadline => return outcome,
                 Progress::Blocked(_) => {

@@ -24,10 +24,7 @@ use crate::link::now;
 use crate::yuanrong::PatSettings;
 use crate::yuanrong::pat::{self, Edit, Failure, Name, Pat, Request, Step, Upkeep, Usage};
 
-const PATS: Resource = Resource {
-    api_version: pat::API_VERSION,
-    plural: pat::PLURAL,
-};
+const PATS: Resource = Resource { api_version: pat::API_VERSION, plural: pat::PLURAL };
 
 pub struct Pats {
     pub owner: Rc<Owner>,
@@ -137,10 +134,8 @@ impl Pats {
             Edit::Create(pat) => pats.create(&PostParams::default(), pat.to_string().into()),
             Edit::Patch(it) => pats.patch(&name.name, &PatchParams::default(), &Patch::Merge(it)),
             Edit::Delete(version) => {
-                let unchanged = Preconditions {
-                    resource_version: Some(version.clone()),
-                    uid: None,
-                };
+                let unchanged =
+                    Preconditions { resource_version: Some(version.clone()), uid: None };
                 let parameters = DeleteParams::default().preconditions(unchanged);
                 pats.delete(&name.name, &parameters)
             }
@@ -222,10 +217,7 @@ impl Pats {
             && (self.usage.borrow().as_ref()).is_some_and(|usage| usage.needs(&pat))
         {
             let Name { namespace, name } = name;
-            warn!(
-                namespace,
-                name, "a Pat was deleted while its pods were in use"
-            );
+            warn!(namespace, name, "a Pat was deleted while its pods were in use");
         }
     }
 }

@@ -98,10 +98,7 @@ async fn import(
         }
     };
     // Generation 0, so that the events that upstream has left still apply.
-    let record = Record {
-        generation: Some(0),
-        ..Record::default()
-    };
+    let record = Record { generation: Some(0), ..Record::default() };
     let mut new: HashMap<_, _> = snapshot.into_ids().map(|id| (id, record)).collect();
     for (id, _) in new.extract_if(|id, _| id.len() > MAX_ID_BYTES) {
         (tallies.malformed).report(id.as_bytes(), "skipping a lease whose id is too long");
@@ -132,10 +129,7 @@ pub fn export(access: EtcdAccess) -> io::Result<Export> {
 }
 
 async fn write_snapshot(etcd: &Etcd) -> io::Result<Export> {
-    let get = async |key| {
-        etcd.on_any_member(async || etcd.get(&etcd.key(key)).await)
-            .await
-    };
+    let get = async |key| etcd.on_any_member(async || etcd.get(&etcd.key(key)).await).await;
     if get(LAST_OWNER).await.map_err(io::Error::other)?.is_none() {
         let why = "fngate has never kept leases in this etcd, so the snapshot stays as it is";
         return Err(io::Error::other(why));
@@ -165,9 +159,5 @@ async fn write_snapshot(etcd: &Etcd) -> io::Result<Export> {
             "cannot write {leases} leases as one value of {bytes} bytes: {error}"
         ))
     })?;
-    Ok(Export {
-        key,
-        leases,
-        warnings,
-    })
+    Ok(Export { key, leases, warnings })
 }

@@ -32,10 +32,11 @@ impl Slice {
         let port = (object.ports.into_iter().flatten()).find_map(|it| it.port);
         let endpoints = (object.endpoints.into_iter().flatten())
             .filter_map(|listing| listing.into_endpoint(port.filter(|&port| port != 0)?));
-        let slice = object.metadata.labels.function().map(|function| Self {
-            function,
-            endpoints: endpoints.collect(),
-        });
+        let slice = object
+            .metadata
+            .labels
+            .function()
+            .map(|function| Self { function, endpoints: endpoints.collect() });
         Ok((object.metadata.slice_name(), slice))
     }
 
@@ -106,11 +107,7 @@ impl Metadata {
 
 impl Labels {
     fn function(&self) -> Option<FunctionName> {
-        match (
-            &*self.function_namespace,
-            &*self.function_name,
-            &*self.version,
-        ) {
+        match (&*self.function_namespace, &*self.function_name, &*self.version) {
             ("", _, _) | (_, "", _) => None,
             (namespace, name, "") => Some(format!("{namespace}/{name}").into()),
             (namespace, name, version) => Some(format!("{namespace}/{name}:{version}").into()),

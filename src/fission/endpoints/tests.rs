@@ -24,18 +24,11 @@ fn an_endpoint_is_its_first_address_with_the_first_port() {
         {"addresses": []},
     ]);
     let ports = json!([{}, {"port": 8888}, {"port": 8000}]);
-    let found: Vec<_> = (read(labels("f"), ports, endpoints)
-        .unwrap()
-        .endpoints
-        .into_iter())
-    .map(|it| (it.pod.map(|(_, address)| address.to_string()), it.is_ready))
-    .collect();
+    let found: Vec<_> = (read(labels("f"), ports, endpoints).unwrap().endpoints.into_iter())
+        .map(|it| (it.pod.map(|(_, address)| address.to_string()), it.is_ready))
+        .collect();
     let at = |address: &str| Some(address.to_owned());
-    let expected = [
-        (at("[fd00::1]:8888"), true),
-        (at("10.0.0.2:8888"), false),
-        (None, true),
-    ];
+    let expected = [(at("[fd00::1]:8888"), true), (at("10.0.0.2:8888"), false), (None, true)];
     assert_eq!(found, expected);
 }
 
@@ -51,13 +44,7 @@ fn labels_name_the_function_and_its_version() {
 
 #[test]
 fn slices_are_merged_by_function_and_may_change_sides() {
-    let slice = |name| {
-        read(
-            labels(name),
-            json!([{"port": 1}]),
-            json!([{"addresses": ["::1"]}]),
-        )
-    };
+    let slice = |name| read(labels(name), json!([{"port": 1}]), json!([{"addresses": ["::1"]}]));
     let mut index = Index::default();
     index.set("a".into(), slice("f"));
     index.set("b".into(), slice("f"));

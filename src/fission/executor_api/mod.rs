@@ -93,11 +93,7 @@ pub enum CallError {
     #[error("no answer from the executor: {0}")]
     NoAnswer(String),
     #[error("the executor answered {status}: {text:?}")]
-    Refused {
-        status: StatusCode,
-        text: String,
-        retry_after: Option<Duration>,
-    },
+    Refused { status: StatusCode, text: String, retry_after: Option<Duration> },
 }
 
 impl CallError {
@@ -124,11 +120,7 @@ impl CallError {
         match self {
             Self::NotSent(_) => Some(usual),
             Self::NoAnswer(_) => (effect == Effect::Repeatable).then_some(usual),
-            Self::Refused {
-                status,
-                retry_after,
-                ..
-            } => match status.as_u16() {
+            Self::Refused { status, retry_after, .. } => match status.as_u16() {
                 429 | 503 => Some(retry_after.map_or(usual, |it| it.min(LONGEST_RETRY_AFTER))),
                 // A proxy's words: a second untap could free the slot of another request.
                 502 | 504 if effect == Effect::FreesSlot => None,

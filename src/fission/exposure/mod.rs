@@ -125,9 +125,7 @@ impl Exposure {
             Door::HttpRoute => self.http_route_spec(default_parent)?,
         };
         let digest = ring::digest::digest(&ring::digest::SHA256, spec.to_string().as_bytes());
-        let digest = digest.as_ref()[..8]
-            .iter()
-            .map(|byte| format!("{byte:02x}"));
+        let digest = digest.as_ref()[..8].iter().map(|byte| format!("{byte:02x}"));
         let keys: Vec<_> = self.annotations.keys().map(String::as_str).collect();
         let mut annotations = self.annotations.clone();
         annotations.insert(OWN_ANNOTATIONS.into(), keys.join(","));

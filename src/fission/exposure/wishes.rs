@@ -33,10 +33,7 @@ pub enum Action {
 
 impl Wishes {
     pub fn new(settings: ClusterSettings) -> Self {
-        Self {
-            settings,
-            by_name: BTreeMap::new(),
-        }
+        Self { settings, by_name: BTreeMap::new() }
     }
 
     /// The kinds of object that the router may touch.
@@ -105,10 +102,7 @@ impl Wishes {
         let is_orphan = !is_wanted && holder.is_some_and(|it| self.is_watched(it.namespace()));
         // One that waits for a finalizer has been deleted already.
         if is_orphan && stored.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()) {
-            return Step {
-                action: Some(Action::Delete),
-                ..Step::default()
-            };
+            return Step { action: Some(Action::Delete), ..Step::default() };
         }
         step
     }

@@ -51,10 +51,7 @@ pub struct Place {
 
 impl From<SocketAddr> for Place {
     fn from(address: SocketAddr) -> Self {
-        Self {
-            authority: address.to_string().into(),
-            address,
-        }
+        Self { authority: address.to_string().into(), address }
     }
 }
 

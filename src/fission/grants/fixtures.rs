@@ -21,13 +21,7 @@ pub struct Shape {
 
 impl Shape {
     pub fn of(kind: ExecutorKind) -> Self {
-        Self {
-            kind,
-            requests_per_pod: 1,
-            generation: 1,
-            resource_version: 1,
-            timeout_seconds: 60,
-        }
+        Self { kind, requests_per_pod: 1, generation: 1, resource_version: 1, timeout_seconds: 60 }
     }
 }
 
@@ -69,8 +63,5 @@ pub fn slice(function: &str, ready_pods: &[u8]) -> Option<Slice> {
         pod: Some((format!("pod-{number}").into(), pod(number))),
         is_ready: true,
     };
-    Some(Slice {
-        function: function.into(),
-        endpoints: ready_pods.iter().map(endpoint).collect(),
-    })
+    Some(Slice { function: function.into(), endpoints: ready_pods.iter().map(endpoint).collect() })
 }

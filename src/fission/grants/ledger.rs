@@ -63,13 +63,7 @@ impl<T> Default for Ledger<T> {
 
 impl Entry {
     pub fn new(function: &Arc<Function>, place: Place, purpose: Purpose) -> Self {
-        Self {
-            function: function.clone(),
-            tap: place.authority.clone(),
-            place,
-            pod: None,
-            purpose,
-        }
+        Self { function: function.clone(), tap: place.authority.clone(), place, pod: None, purpose }
     }
 
     /// Counts the loan as one of this pod's.

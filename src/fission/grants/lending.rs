@@ -145,9 +145,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
         }
         self.expire_services(now);
         let current = |old: Arc<Function>| self.functions.get(&old.name).cloned().unwrap_or(old);
-        (taps.into_iter())
-            .map(|(authority, function)| (current(function), authority))
-            .collect()
+        (taps.into_iter()).map(|(authority, function)| (current(function), authority)).collect()
     }
 
     /// Services expire just after a survey, the last of their lifetime, so no use goes untapped.

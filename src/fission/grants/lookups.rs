@@ -208,10 +208,9 @@ impl<T: Copy + Eq + Hash> Broker<T> {
     }
 
     fn ask(&mut self, function: &Arc<Function>, question: Question, asker: T) {
-        let (Some(waiter), Some(backend)) = (
-            self.waiters.get_mut(&asker),
-            self.backends.get_mut(&function.name),
-        ) else {
+        let (Some(waiter), Some(backend)) =
+            (self.waiters.get_mut(&asker), self.backends.get_mut(&function.name))
+        else {
             return debug_assert!(false, "asked for a request that does not wait");
         };
         self.calls_begun += 1;
@@ -224,11 +223,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
             function: function.clone(),
             request_id: waiter.request_id.clone(),
         });
-        let call = Call {
-            function: function.clone(),
-            question,
-            asker: Some(asker),
-        };
+        let call = Call { function: function.clone(), question, asker: Some(asker) };
         self.calls.insert(id, call);
     }
 
@@ -241,10 +236,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
         let Some(ticket) = call.asker.or_else(|| heir(self)) else {
             return self.ledger.untap(function.clone(), place.authority);
         };
-        let purpose = Purpose::Named {
-            since: now,
-            owes_untap: true,
-        };
+        let purpose = Purpose::Named { since: now, owes_untap: true };
         let entry = Entry::new(function, place.clone(), purpose);
         let counted = current.filter(|it| self.calls_pods(it) && kind_of(it) == kind_of(function));
         let (Some(current), Some(backend)) = (counted, self.backends.get_mut(name)) else {
@@ -273,18 +265,11 @@ impl<T: Copy + Eq + Hash> Broker<T> {
             .is_some_and(|it| kind_of(it) == kind_of(function) && share_a_service(it, function));
         if is_current && let Some(backend) = self.backends.get_mut(name) {
             backend.evict_service(&mut self.ledger);
-            backend.service = Some(Service {
-                place: place.clone(),
-                found: now,
-                lent: None,
-            });
+            backend.service = Some(Service { place: place.clone(), found: now, lent: None });
             // Before any answer, so that a request finds the pods behind the Service already lent.
             self.lend(name, now);
         }
-        let purpose = Purpose::Named {
-            since: now,
-            owes_untap: false,
-        };
+        let purpose = Purpose::Named { since: now, owes_untap: false };
         if let Some(asker) = call.asker {
             self.grant(asker, Entry::new(function, place.clone(), purpose));
         }
@@ -346,10 +331,9 @@ impl<T: Copy + Eq + Hash> Broker<T> {
     }
 
     fn count_miss(&mut self, function: &Function, question: Question, now: Tick) {
-        let (Some(ready), Some(backend)) = (
-            self.ready_count(&function.name),
-            self.backends.get(&function.name),
-        ) else {
+        let (Some(ready), Some(backend)) =
+            (self.ready_count(&function.name), self.backends.get(&function.name))
+        else {
             return;
         };
         let reason = match question {

@@ -127,10 +127,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
             backends: HashMap::default(),
             waiters: HashMap::default(),
             calls: HashMap::default(),
-            timers: Timers {
-                due: BTreeMap::new(),
-                set: 0,
-            },
+            timers: Timers { due: BTreeMap::new(), set: 0 },
             ledger: Ledger::default(),
             counters: Counters::default(),
             calls_begun: 0,

@@ -53,12 +53,9 @@ impl Rig {
                 Action::Answer(ticket, answer) => {
                     assert!(self.answers.insert(ticket, answer).is_none())
                 }
-                Action::Ask {
-                    call,
-                    question,
-                    function,
-                    ..
-                } => _ = self.calls.insert(call, (question, function)),
+                Action::Ask { call, question, function, .. } => {
+                    _ = self.calls.insert(call, (question, function))
+                }
                 Action::GiveUp(call) => _ = self.given_up.insert(call),
                 Action::Untap(function, authority) => self.untaps.push((function, authority)),
                 Action::Doubt(_) => {}

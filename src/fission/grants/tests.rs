@@ -20,17 +20,11 @@ fn rig(shape: Shape, pods: &[u8], endpoint_lb: bool) -> Rig {
 }
 
 fn pool(requests_per_pod: u32) -> Shape {
-    Shape {
-        requests_per_pod,
-        ..Shape::of(Pool)
-    }
+    Shape { requests_per_pod, ..Shape::of(Pool) }
 }
 
 fn service() -> Outcome {
-    Outcome::Found(Place {
-        authority: "f.ns".into(),
-        address: pod(200),
-    })
+    Outcome::Found(Place { authority: "f.ns".into(), address: pod(200) })
 }
 
 fn refused(status: u16) -> Outcome {
@@ -248,15 +242,9 @@ fn a_service_is_dropped_when_it_refuses_or_its_function_changes() {
     rig.lookup("f");
     rig.answer_first(service());
     rig.act(|broker, now| broker.unreachable(refusing, now));
-    rig.put(Shape {
-        resource_version: 2,
-        ..shape
-    });
+    rig.put(Shape { resource_version: 2, ..shape });
     assert_eq!(rig.lent.len(), 1);
-    rig.put(Shape {
-        generation: 2,
-        ..shape
-    });
+    rig.put(Shape { generation: 2, ..shape });
     assert!(rig.lent.is_empty());
 }
 

@@ -59,22 +59,14 @@ fn is_origin(text: &str) -> bool {
 }
 
 pub fn ingress(config: &IngressConfig) -> Result<(), Flaw> {
-    let IngressConfig {
-        host,
-        path,
-        annotations,
-        ..
-    } = config;
+    let IngressConfig { host, path, annotations, .. } = config;
     let flaw =
         |field: &str, problem| Err(Flaw::new(&format!("spec.ingressconfig.{field}"), problem));
     if !path.is_empty() && !path.starts_with('/') {
         return flaw("path", format!("{path:?} does not start with `/`"));
     }
     if !is_posix_expression(path) {
-        return flaw(
-            "path",
-            format!("{path:?} is not a POSIX regular expression"),
-        );
+        return flaw("path", format!("{path:?} is not a POSIX regular expression"));
     }
     if !matches!(&**host, "" | "*") && !is_subdomain(host.strip_prefix("*.").unwrap_or(host)) {
         return flaw("host", format!("{host:?} is not a lower-case DNS name"));
@@ -166,26 +158,14 @@ mod tests {
         for good in ["https://a.test", "http://[::1]:80", "capacitor://localhost"] {
             assert!(is_origin(good), "{good}");
         }
-        for bad in [
-            "a.test",
-            "https://a.test/",
-            "https://u@a.test",
-            "http://a:b",
-        ] {
+        for bad in ["a.test", "https://a.test/", "https://u@a.test", "http://a:b"] {
             assert!(!is_origin(bad), "{bad}");
         }
     }
 
     #[test]
     fn ingress_paths_are_posix_expressions() {
-        for good in [
-            "",
-            "/u/{id}",
-            "/a(/|$)(.*)",
-            "/[]a-z-]+",
-            r"/[[:digit:]]\.",
-            "/*",
-        ] {
+        for good in ["", "/u/{id}", "/a(/|$)(.*)", "/[]a-z-]+", r"/[[:digit:]]\.", "/*"] {
             assert!(is_posix_expression(good), "{good}");
         }
         for bad in ["/(", "/)", "/[a", r"/\d", "/(?:a)", "/[z-a]", "/\\", "/(*)"] {

@@ -236,10 +236,7 @@ impl Functions {
                 .map(|(key, weight)| self.target(key, None, *weight))
                 .collect::<Result<_, _>>()?,
         };
-        Ok(Split {
-            targets,
-            split_by: None,
-        })
+        Ok(Split { targets, split_by: None })
     }
 
     fn resolve_alias(&self, key: &Key, name: &Key) -> Result<Split, String> {
@@ -254,9 +251,7 @@ impl Functions {
         let mut targets = Vec::new();
         for (version, weight) in shares {
             if version.is_empty() {
-                return Err(format!(
-                    "FunctionAlias {name} has not resolved to a version"
-                ));
+                return Err(format!("FunctionAlias {name} has not resolved to a version"));
             }
             let mut target = self.target(key, Some(&key.sibling(version)), weight)?;
             if let Some(callee) = &mut target.callee {
@@ -264,10 +259,7 @@ impl Functions {
             }
             targets.push(target);
         }
-        Ok(Split {
-            targets,
-            split_by: sticky.clone().filter(|_| alias.split.is_some()),
-        })
+        Ok(Split { targets, split_by: sticky.clone().filter(|_| alias.split.is_some()) })
     }
 
     fn target(&self, key: &Key, version: Option<&Key>, weight: u32) -> Result<Target, String> {
@@ -280,11 +272,7 @@ impl Functions {
             callee.time_limit = policy.time_limit;
             callee.sticky.clone_from(&policy.sticky);
         }
-        Ok(Target {
-            function: function_name(key, version),
-            weight,
-            callee: Some(callee),
-        })
+        Ok(Target { function: function_name(key, version), weight, callee: Some(callee) })
     }
 
     fn find(&self, key: &Key) -> Result<(&Key, &Live), String> {

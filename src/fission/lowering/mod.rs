@@ -116,9 +116,7 @@ impl Lowering {
                 self.link(&alias.function, kind, &key);
                 self.functions.aliases.insert(key.clone(), alias);
             }),
-            Kind::Recorder => object
-                .spec()
-                .map(|spec| self.set_recorder(&key, Some(spec))),
+            Kind::Recorder => object.spec().map(|spec| self.set_recorder(&key, Some(spec))),
             Kind::Trigger => {
                 self.put_trigger(&key, object);
                 Ok(())
@@ -311,9 +309,7 @@ impl Lowering {
             }
             return;
         };
-        let routes = address
-            .bases()
-            .map(|base| self.internal_route(&base, &split));
+        let routes = address.bases().map(|base| self.internal_route(&base, &split));
         changes.routes.extend(routes.flatten());
         match self.served_addresses.insert(address) {
             true => self.applies.shape_changed += 1,
@@ -334,11 +330,7 @@ impl Lowering {
         };
         let trigger = match split.split_by {
             Some(_) => make(),
-            None => self
-                .internal_triggers
-                .entry(base.len())
-                .or_insert_with(make)
-                .clone(),
+            None => self.internal_triggers.entry(base.len()).or_insert_with(make).clone(),
         };
         Some(Route {
             key: internal_key(base),

@@ -49,9 +49,7 @@ impl Plan {
         let refuse = |reason| move |flaw| Verdict::Refused(reason, Arc::new(flaw));
         let mut methods = spec.all_methods();
         let cors = (spec.cors_config.as_ref()).map(|config| checks::cors(config, &methods));
-        let cors = cors
-            .transpose()
-            .map_err(refuse(Reason::InvalidCorsConfig))?;
+        let cors = cors.transpose().map_err(refuse(Reason::InvalidCorsConfig))?;
         checks::ingress(&spec.ingressconfig).map_err(refuse(Reason::InvalidIngressConfig))?;
         methods.extend(cors.as_ref().map(|_| "OPTIONS"));
         let paths = paths(key, metadata, spec, &methods);
@@ -156,9 +154,9 @@ impl Reference {
                 }
                 Ok(Self::Weights(weights))
             }
-            other => flaw(format!(
-                "the type is {other:?}, but must be `name` or `function-weights`"
-            )),
+            other => {
+                flaw(format!("the type is {other:?}, but must be `name` or `function-weights`"))
+            }
         }
     }
 

@@ -38,11 +38,8 @@ impl Recordings {
             let names = triggers
                 .chain([(Kind::Function, &spec.function)])
                 .filter(|(_, name)| !name.is_empty());
-            let subjects: Vec<_> = names
-                .map(|(kind, name)| (kind, key.sibling(name)))
-                .collect();
-            self.named
-                .extend(subjects.iter().map(|it| (it.clone(), key.clone())));
+            let subjects: Vec<_> = names.map(|(kind, name)| (kind, key.sibling(name))).collect();
+            self.named.extend(subjects.iter().map(|it| (it.clone(), key.clone())));
             touched.extend(subjects.iter().cloned());
             self.recorders.insert(key.clone(), subjects);
         }
@@ -54,9 +51,7 @@ impl Recordings {
         let subject = (kind, key.clone());
         self.annotated.get(&subject).cloned().or_else(|| {
             let first = self.named.range((subject.clone(), Key::default())..).next();
-            first
-                .filter(|it| it.0 == subject)
-                .map(|_| Some(Arc::default()))
+            first.filter(|it| it.0 == subject).map(|_| Some(Arc::default()))
         })
     }
 }

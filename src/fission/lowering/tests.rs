@@ -24,10 +24,7 @@ fn object(name: &str, spec: Value) -> Value {
 }
 
 fn trigger(name: &str, path: &str, methods: &[&str], reference: Value) -> Value {
-    object(
-        name,
-        json!({"prefix": path, "methods": methods, "functionref": reference}),
-    )
+    object(name, json!({"prefix": path, "methods": methods, "functionref": reference}))
 }
 
 impl Served {
@@ -42,9 +39,7 @@ impl Served {
 
     fn put(&mut self, kind: Kind, value: &Value) -> &mut Self {
         let json = to_raw_value(value).unwrap();
-        _ = self
-            .lowering
-            .put(kind, &Object::read(&json).unwrap(), &json);
+        _ = self.lowering.put(kind, &Object::read(&json).unwrap(), &json);
         self
     }
 
@@ -52,12 +47,7 @@ impl Served {
     fn flush(&mut self) -> usize {
         let changes = self.lowering.flush();
         let count = changes.routes.len();
-        (self.functions).extend(
-            changes
-                .functions
-                .into_iter()
-                .map(|it| (it.name.clone(), it)),
-        );
+        (self.functions).extend(changes.functions.into_iter().map(|it| (it.name.clone(), it)));
         (changes.removed_routes.iter()).for_each(|key| _ = self.routes.remove(key));
         (self.routes).extend(changes.routes.into_iter().map(|it| (it.key.clone(), it)));
         (changes.removed_functions.iter()).for_each(|name| _ = self.functions.remove(name));
@@ -113,10 +103,7 @@ fn the_executor_gets_the_whole_object_without_managed_fields() {
     let Provider::Executor(executed) = &function.provider else {
         panic!("{function:?}");
     };
-    assert_eq!(
-        serde_json::from_str::<Value>(&executed.object.json()).unwrap(),
-        whole
-    );
+    assert_eq!(serde_json::from_str::<Value>(&executed.object.json()).unwrap(), whole);
     assert_eq!(executed.kind, ExecutorKind::StrictPool);
     assert_eq!(function.concurrency.map(u32::from), Some(3));
 }
@@ -125,10 +112,7 @@ fn the_executor_gets_the_whole_object_without_managed_fields() {
 fn an_alias_splits_by_the_live_key_and_a_version_must_have_the_live_uid() {
     let state = |name| json!({"state": {"sticky": {"source": "header", "name": name}}});
     let version = |name, uid| {
-        object(
-            name,
-            json!({"functionName": "f", "functionUID": uid, "snapshot": state("old")}),
-        )
+        object(name, json!({"functionName": "f", "functionUID": uid, "snapshot": state("old")}))
     };
     let alias =
         json!({"functionName": "f", "version": "v1", "secondaryVersion": "v2", "weight": 30});
@@ -136,24 +120,16 @@ fn an_alias_splits_by_the_live_key_and_a_version_must_have_the_live_uid() {
     served.put(Kind::Function, &object("default/f", state("live")));
     served.put(Kind::Alias, &object("default/a", alias));
     served.put(Kind::Version, &version("default/v1", "u"));
-    served
-        .put(Kind::Version, &version("default/v2", "other"))
-        .flush();
+    served.put(Kind::Version, &version("default/v2", "other")).flush();
     let bases =
         ["default/f:v1", "f", "f:v1"].map(|it| internal_key(&format!("/fission-function/{it}")));
     assert!(served.routes.keys().eq(&bases));
 
-    served
-        .put(Kind::Version, &version("default/v2", "u"))
-        .flush();
+    served.put(Kind::Version, &version("default/v2", "u")).flush();
     let header = |name: &str| Some(Sticky::Header(name.into()));
     let sticky = |route: &Route| route.targets[0].callee.as_ref().unwrap().sticky.clone();
     let split = &served.routes["internal:/fission-function/f:a"];
-    let shares: Vec<_> = split
-        .targets
-        .iter()
-        .map(|it| (&*it.function, it.weight))
-        .collect();
+    let shares: Vec<_> = split.targets.iter().map(|it| (&*it.function, it.weight)).collect();
     assert_eq!(shares, [("default/f:v1", 30), ("default/f:v2", 70)]);
     assert_eq!(split.trigger.as_ref().unwrap().split_by, header("live"));
     assert_eq!(sticky(split), header("live"));
@@ -169,24 +145,14 @@ fn a_trigger_is_refused_for_the_first_of_its_flaws() {
         "functionref": {"type": "function-weights"},
     });
     for (reason, field, mended) in [
-        (
-            Reason::InvalidCorsConfig,
-            "corsConfig",
-            json!({"maxAge": "0"}),
-        ),
-        (
-            Reason::InvalidIngressConfig,
-            "ingressconfig",
-            json!({"host": "*.a.test"}),
-        ),
+        (Reason::InvalidCorsConfig, "corsConfig", json!({"maxAge": "0"})),
+        (Reason::InvalidIngressConfig, "ingressconfig", json!({"host": "*.a.test"})),
         (Reason::InvalidRouteTemplate, "relativeurl", json!("/{id}")),
         (Reason::FunctionNotFound, "functionref", json!(7)),
         (Reason::InvalidSpec, "functionref", json!(null)),
     ] {
         let mut served = Served::new();
-        served
-            .put(Kind::Trigger, &object("team/t", spec.clone()))
-            .flush();
+        served.put(Kind::Trigger, &object("team/t", spec.clone())).flush();
         let verdict = served.verdicts().remove(0).unwrap();
         assert_eq!(verdict.reason(), reason);
         assert!(verdict.message().starts_with(&format!("spec.{field}")));
@@ -198,28 +164,15 @@ fn a_trigger_is_refused_for_the_first_of_its_flaws() {
 fn paths_conflict_by_kind_host_text_and_method() {
     let mut served = Served::new();
     served.put(Kind::Function, &object("team/f", json!({})));
-    for (name, prefix, method) in [
-        ("a", "/x/", "GET"),
-        ("b", "/x", "POST"),
-        ("c", "/x", "get"),
-        ("d", "/x/", "POST"),
-    ] {
-        let trigger = trigger(
-            &format!("team/{name}"),
-            prefix,
-            &[method],
-            json!({"name": "f"}),
-        );
+    for (name, prefix, method) in
+        [("a", "/x/", "GET"), ("b", "/x", "POST"), ("c", "/x", "get"), ("d", "/x/", "POST")]
+    {
+        let trigger = trigger(&format!("team/{name}"), prefix, &[method], json!({"name": "f"}));
         served.put(Kind::Trigger, &trigger);
     }
     served.flush();
     let shadowed = |winner| Verdict::Shadowed(key(winner));
-    let expected = [
-        Verdict::Admitted,
-        Verdict::Admitted,
-        shadowed("team/a"),
-        shadowed("team/b"),
-    ];
+    let expected = [Verdict::Admitted, Verdict::Admitted, shadowed("team/a"), shadowed("team/b")];
     assert_eq!(served.verdicts(), expected.map(Some));
 }
 

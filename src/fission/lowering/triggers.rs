@@ -96,15 +96,11 @@ impl Triggers {
             return None;
         }
         let (plan, exposure) = match object.spec::<TriggerSpec>() {
-            Ok(spec) => (
-                Plan::new(key, metadata, &spec),
-                Exposure::of(&spec).map(Arc::new),
-            ),
+            Ok(spec) => (Plan::new(key, metadata, &spec), Exposure::of(&spec).map(Arc::new)),
             // What it wants cannot be told, which is no reason to delete its Ingress.
-            Err(flaw) => (
-                Err(Verdict::Refused(Reason::InvalidSpec, Arc::new(flaw))),
-                last_exposure,
-            ),
+            Err(flaw) => {
+                (Err(Verdict::Refused(Reason::InvalidSpec, Arc::new(flaw))), last_exposure)
+            }
         };
         let entry = Entry {
             uid: metadata.uid.as_str().into(),

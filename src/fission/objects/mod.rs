@@ -112,10 +112,7 @@ pub struct Flaw {
 
 impl Flaw {
     pub fn new(field: &str, problem: impl Into<String>) -> Self {
-        Self {
-            field: field.into(),
-            problem: problem.into(),
-        }
+        Self { field: field.into(), problem: problem.into() }
     }
 }
 

@@ -89,10 +89,7 @@ pub struct Credentials {
 
 impl Default for CallSettings {
     fn default() -> Self {
-        Self {
-            stream_idle: Duration::from_secs(60),
-            upstream_idle: Duration::from_secs(30),
-        }
+        Self { stream_idle: Duration::from_secs(60), upstream_idle: Duration::from_secs(30) }
     }
 }
 

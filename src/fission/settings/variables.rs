@@ -12,11 +12,7 @@ use crate::model::Secret;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
     #[error("{name} is {value:?}, but must be {expected}")]
-    Invalid {
-        name: String,
-        value: String,
-        expected: &'static str,
-    },
+    Invalid { name: String, value: String, expected: &'static str },
     #[error("{0} is set but blank: give it a value, or unset it to turn signing off")]
     BlankSecret(&'static str),
     #[error(
@@ -41,9 +37,8 @@ pub const SWITCH: Notation<bool> = Notation("on or off", |text| match text {
     _ => None,
 });
 
-pub const COUNT: Notation<u32> = Notation("a whole number above 0", |text| {
-    text.parse().ok().filter(|&count| count > 0)
-});
+pub const COUNT: Notation<u32> =
+    Notation("a whole number above 0", |text| text.parse().ok().filter(|&count| count > 0));
 
 pub const RATE: Notation<u32> = Notation("a number above 0", |text| {
     let rate = text.parse::<f64>().ok().filter(|&rate| rate > 0.0)?;
@@ -65,14 +60,13 @@ pub const TIME_OR_OFF: Notation<Option<Duration>> =
         },
     });
 
-pub const TENANCY: Notation<Tenancy> = Notation("static, dynamic or cluster", |text| {
-    match text.to_ascii_lowercase().as_str() {
+pub const TENANCY: Notation<Tenancy> =
+    Notation("static, dynamic or cluster", |text| match text.to_ascii_lowercase().as_str() {
         "static" => Some(Tenancy::Static),
         "dynamic" => Some(Tenancy::Dynamic),
         "cluster" => Some(Tenancy::Cluster),
         _ => None,
-    }
-});
+    });
 
 pub const PARENT: Notation<ParentRef> = Notation("`name` or `namespace/name`", |text| {
     let (namespace, name) = match text.split_once('/') {
@@ -87,15 +81,13 @@ pub const PARENT: Notation<ParentRef> = Notation("`name` or `namespace/name`", |
     })
 });
 
-pub const NETWORKS: Notation<Vec<IpNet>> = Notation(
-    "addresses or ranges with commas between them, such as 10.0.0.0/8,::1",
-    |text| {
+pub const NETWORKS: Notation<Vec<IpNet>> =
+    Notation("addresses or ranges with commas between them, such as 10.0.0.0/8,::1", |text| {
         let network = |item: &str| {
             (item.parse().ok()).or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from))
         };
         text.split(',').map(str::trim).map(network).collect()
-    },
-);
+    });
 
 /// `None` unless `text` is a duration in Go's syntax, and not negative.
 pub fn go_duration(text: &str) -> Option<Duration> {
@@ -113,10 +105,7 @@ pub struct Variables<'a> {
 
 impl<'a> Variables<'a> {
     pub fn new(lookup: &'a dyn Fn(&str) -> Option<Vec<u8>>) -> Self {
-        Self {
-            lookup,
-            warnings: Vec::new(),
-        }
+        Self { lookup, warnings: Vec::new() }
     }
 
     pub fn text(&self, name: &str) -> Option<String> {

@@ -35,10 +35,7 @@ pub fn mentions_fission(text: &str) -> bool {
             .filter(|word| !word.is_empty())
             .collect();
         let is_sign = |pair: &[&str]| {
-            matches!(
-                pair,
-                ["apiversion", "fission"] | ["kind", "httptrigger" | "function"]
-            )
+            matches!(pair, ["apiversion", "fission"] | ["kind", "httptrigger" | "function"])
         };
         !line.trim_start().starts_with('#') && words.windows(2).any(is_sign)
     })
@@ -47,12 +44,7 @@ pub fn mentions_fission(text: &str) -> bool {
 pub fn read(file: usize, text: &str) -> Vec<Result<Document<'_>, Remark>> {
     let mut documents = Vec::new();
     for (first_line, text) in split(text) {
-        let document = |object| Document {
-            object,
-            file,
-            first_line,
-            text,
-        };
+        let document = |object| Document { object, file, first_line, text };
         match serde_saphyr::from_str::<Value>(text) {
             Ok(Value::Null) => {}
             Ok(mut value) => {
@@ -150,11 +142,6 @@ impl Document<'_> {
                 |line: &String| line.trim_start_matches([' ', '-']).starts_with(&key);
             at += lines[at..].iter().position(starts_with_key).unwrap_or(0);
         }
-        Remark {
-            file: self.file,
-            line: self.first_line + at,
-            message,
-            help,
-        }
+        Remark { file: self.file, line: self.first_line + at, message, help }
     }
 }

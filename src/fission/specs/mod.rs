@@ -92,9 +92,7 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
             }
             (Kind::Trigger, Some(verdict @ Verdict::Shadowed(_))) => {
                 let message = format!("{kind} {key}: {}", verdict.message());
-                lowered
-                    .warnings
-                    .push(document.remark("spec", message, None));
+                lowered.warnings.push(document.remark("spec", message, None));
             }
             (Kind::Trigger, Some(Verdict::Refused(reason, flaw))) => {
                 let mut remark = complaint(*kind, key, document, flaw);
@@ -113,16 +111,10 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
     let local_one = |name: &str| local.get(name.split_once('/')?.1);
     lowered.routes = changes.routes;
     // A function of fngate.yaml takes the Function's place, so the routes carry its wish.
-    let recorded = changes
-        .functions
-        .iter()
-        .filter_map(|it| Some((&it.name, it.record.as_ref()?)));
+    let recorded = changes.functions.iter().filter_map(|it| Some((&it.name, it.record.as_ref()?)));
     let recorded: BTreeMap<_, _> = recorded.collect();
     for route in &mut lowered.routes {
-        let wish = route
-            .targets
-            .iter()
-            .find_map(|it| recorded.get(&it.function));
+        let wish = route.targets.iter().find_map(|it| recorded.get(&it.function));
         if let (RouteRecording::AsFunction, Some(&recording)) = (&route.record, wish) {
             route.record = RouteRecording::Always(recording.clone());
         }
@@ -190,10 +182,7 @@ fn put(lowering: &mut Lowering, kind: Kind, value: &Value) -> Result<Vec<String>
     lowering.put(kind, &object, &json)?;
     object.metadata.annotations.recording()?;
     let spec = object.spec::<TriggerSpec>().ok();
-    let reference = spec
-        .filter(|_| kind == Kind::Trigger)
-        .unwrap_or_default()
-        .functionref;
+    let reference = spec.filter(|_| kind == Kind::Trigger).unwrap_or_default().functionref;
     let weighted = reference.functionweights.into_keys();
     Ok(weighted.chain([reference.name]).collect())
 }

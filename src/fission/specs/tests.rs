@@ -29,23 +29,12 @@ fn manifests_are_read_as_loosely_as_go_reads_them() {
     );
     assert_eq!((lowered.errors, lowered.warnings), (vec![], vec![]));
     let limit = |key: &str| {
-        let target = &lowered
-            .routes
-            .iter()
-            .find(|it| *it.key == *key)
-            .unwrap()
-            .targets[0];
+        let target = &lowered.routes.iter().find(|it| *it.key == *key).unwrap().targets[0];
         assert_eq!(&*target.function, "f");
         target.callee.as_ref().unwrap().time_limit
     };
-    assert_eq!(
-        limit("trigger:shop/404"),
-        TimeLimit::Whole(Duration::from_secs(9))
-    );
-    assert_eq!(
-        limit("trigger:default/b"),
-        TimeLimit::Whole(Duration::from_secs(3))
-    );
+    assert_eq!(limit("trigger:shop/404"), TimeLimit::Whole(Duration::from_secs(9)));
+    assert_eq!(limit("trigger:default/b"), TimeLimit::Whole(Duration::from_secs(3)));
 }
 
 #[test]

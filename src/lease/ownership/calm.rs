@@ -16,11 +16,7 @@ pub struct Calm {
 
 impl Calm {
     pub fn new(period: Duration) -> Self {
-        Self {
-            period,
-            valid_until: Tick::ZERO,
-            since: Tick::ZERO,
-        }
+        Self { period, valid_until: Tick::ZERO, since: Tick::ZERO }
     }
 
     /// Our own session is now known to last until then.

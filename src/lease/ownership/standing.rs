@@ -128,21 +128,13 @@ impl Standing {
             }
         }
         self.claim_homes(&mut partitions, &next, random);
-        let share = Share {
-            run: self.run,
-            epoch: next.epoch,
-            peer: self.peer,
-            partitions,
-        };
+        let share = Share { run: self.run, epoch: next.epoch, peer: self.peer, partitions };
         next.replicas.insert(self.id.clone(), share);
         let present = present.filter(|it| !is_forgetful && it.contains(&self.id));
         let adopted = present.map_or_else(Vec::new, |present| adopt(&mut next, present));
         (next != *table).then(|| {
             next.generation += 1;
-            Proposal {
-                table: next,
-                adopted,
-            }
+            Proposal { table: next, adopted }
         })
     }
 

@@ -50,10 +50,7 @@ struct Versioned<T> {
 
 impl Table {
     pub fn encode(&self) -> Vec<u8> {
-        let versioned = Versioned {
-            version: VERSION,
-            rest: self,
-        };
+        let versioned = Versioned { version: VERSION, rest: self };
         serde_json::to_vec(&versioned).expect("strings and numbers, into memory")
     }
 

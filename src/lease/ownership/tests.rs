@@ -57,10 +57,7 @@ fn newcomers_take_one_partition_for_each_worker_until_none_is_left() {
     }
     assert!(settle(&mut first, &mut table, None).is_empty());
     let counts: Vec<_> = others.iter().map(|it| it.held().len()).collect();
-    assert_eq!(
-        (first.held().len(), &counts[..]),
-        (3, &[1024, 1024, 1024, 1021, 0][..])
-    );
+    assert_eq!((first.held().len(), &counts[..]), (3, &[1024, 1024, 1024, 1021, 0][..]));
     let late = others[4].placement(&names(&[&first]), Secret::default());
     assert_eq!(late.overflow, late.of(*first.held().first().unwrap()));
 }
@@ -80,10 +77,7 @@ fn an_absent_replica_is_shared_out_and_finds_that_out() {
     // Even if they have become vacant again meanwhile.
     let emptied = a.adopted().collect();
     a.give_up(&emptied);
-    table = a
-        .propose(&table, &emptied, None, &mut Rng::new())
-        .unwrap()
-        .table;
+    table = a.propose(&table, &emptied, None, &mut Rng::new()).unwrap().table;
     assert_eq!(table.taken().count(), 10);
     assert_eq!(settle(&mut dead, &mut table, None), had);
 }
@@ -104,10 +98,7 @@ fn a_store_that_has_lost_writes_takes_nothing_from_anybody() {
 
         table = if is_emptied { Table::default() } else { backup };
         assert!(settle(&mut a, &mut table, None).is_empty());
-        assert!(matches!(
-            places(&a, &b)[..],
-            [Place::Peer(_), Place::Peer(_), Place::Peer(_)]
-        ));
+        assert!(matches!(places(&a, &b)[..], [Place::Peer(_), Place::Peer(_), Place::Peer(_)]));
         assert!(settle(&mut b, &mut table, None).is_empty());
         settle(&mut a, &mut table, Some(&present));
         assert_eq!([a.held().clone(), b.held().clone()], before);
@@ -135,11 +126,7 @@ fn no_two_present_replicas_ever_hold_one_partition() {
         }
         let authorized = replicas.iter().filter(|it| present.contains(&it.id));
         let held: Vec<_> = authorized.flat_map(Standing::held).collect();
-        assert_eq!(
-            held.iter().collect::<BTreeSet<_>>().len(),
-            held.len(),
-            "step {step}"
-        );
+        assert_eq!(held.iter().collect::<BTreeSet<_>>().len(), held.len(), "step {step}");
     }
 }
 
@@ -159,22 +146,14 @@ fn adoption_waits_one_period_after_any_outage() {
 #[test]
 fn the_stored_form_is_fixed_and_checked() {
     let stored = r#"{"version":1,"epoch":5,"generation":2,"replicas":{"a":{"run":1,"epoch":5,"peer":"10.0.0.1:8891","partitions":[7,4095]}}}"#;
-    assert_eq!(
-        Table::decode(stored.as_bytes()).unwrap().encode(),
-        stored.as_bytes()
-    );
-    let shared = stored.replace(
-        "{\"a\"",
-        r#"{"b":{"run":1,"epoch":5,"peer":"10.0.0.2:1","partitions":[7]},"a""#,
-    );
+    assert_eq!(Table::decode(stored.as_bytes()).unwrap().encode(), stored.as_bytes());
+    let shared = stored
+        .replace("{\"a\"", r#"{"b":{"run":1,"epoch":5,"peer":"10.0.0.2:1","partitions":[7]},"a""#);
     for damaged in [&shared, &stored.replace("4095", "4096"), &stored[..40], ""] {
         let refusal = Table::decode(damaged.as_bytes());
         assert!(matches!(refusal, Err(BadTable::Damaged(_))), "{damaged}");
     }
-    assert_eq!(
-        Table::decode(br#"{"version":2}"#),
-        Err(BadTable::Version(2))
-    );
+    assert_eq!(Table::decode(br#"{"version":2}"#), Err(BadTable::Version(2)));
 }
 
 #[test]

@@ -13,21 +13,14 @@ fn exact(template: &str) -> Trigger<'_> {
 }
 
 fn prefix(template: &str) -> Trigger<'_> {
-    Trigger {
-        anchoring: Anchoring::Prefix,
-        ..exact(template)
-    }
+    Trigger { anchoring: Anchoring::Prefix, ..exact(template) }
 }
 
 /// Each trigger's key and value are its position.
 fn table(triggers: &[Trigger]) -> RouteTable<usize> {
     let mut table = RouteTable::default();
     for (index, trigger) in triggers.iter().enumerate() {
-        table.insert(
-            index.to_string().into(),
-            &parse_fission(trigger).unwrap(),
-            index,
-        );
+        table.insert(index.to_string().into(), &parse_fission(trigger).unwrap(), index);
     }
     table
 }
@@ -51,38 +44,13 @@ fn the_first_match_wins_by_class_length_age_namespace_and_name() {
     // Worst first, so that the keys' own order cannot pass the test.
     let triggers = [
         prefix("/"),
-        Trigger {
-            created: 9,
-            ..prefix("/u/")
-        },
-        Trigger {
-            namespace: "ab",
-            name: "a",
-            ..exact("/u/me")
-        },
-        Trigger {
-            namespace: "a",
-            name: "z",
-            ..exact("/u/me")
-        },
-        Trigger {
-            namespace: "a",
-            name: "y",
-            ..exact("/u/me")
-        },
-        Trigger {
-            created: -1,
-            ..exact("/u/{id}")
-        },
-        Trigger {
-            host: "A.example:80",
-            ..prefix("/")
-        },
-        Trigger {
-            host: "a.example",
-            created: 9,
-            ..exact("/{all:.*}")
-        },
+        Trigger { created: 9, ..prefix("/u/") },
+        Trigger { namespace: "ab", name: "a", ..exact("/u/me") },
+        Trigger { namespace: "a", name: "z", ..exact("/u/me") },
+        Trigger { namespace: "a", name: "y", ..exact("/u/me") },
+        Trigger { created: -1, ..exact("/u/{id}") },
+        Trigger { host: "A.example:80", ..prefix("/") },
+        Trigger { host: "a.example", created: 9, ..exact("/{all:.*}") },
     ];
     let mut table = table(&triggers);
     for index in (0..triggers.len()).rev() {
@@ -93,10 +61,7 @@ fn the_first_match_wins_by_class_length_age_namespace_and_name() {
 
 #[test]
 fn only_the_listed_methods_are_taken() {
-    let with = |methods, template| Trigger {
-        methods,
-        ..exact(template)
-    };
+    let with = |methods, template| Trigger { methods, ..exact(template) };
     let table = table(&[exact("/a"), with(Some(&[]), "/b"), with(None, "/c")]);
     let requests = ["GET /a", "HEAD /a", "GET /b", "BREW /c"];
     assert_eq!(requests.map(|r| ask(&table, r)), ["0", "405", "405", "2"]);
@@ -110,22 +75,14 @@ fn templates_yield_their_parameters() {
         (exact("/v{n}/x"), "/v/x", None),
         (exact("/{id:u-[0-9]{2}x}"), "/u-12x", Some("id=u-12x")),
         (exact("/f/{p:.+}/raw"), "/f/a/raw/b/raw", Some("p=a/raw/b")),
-        (
-            exact("/{d:(?P<y>[0-9]+)(-(?P<m>.))?}"),
-            "/20",
-            Some("d=20 y=20 m="),
-        ),
+        (exact("/{d:(?P<y>[0-9]+)(-(?P<m>.))?}"), "/20", Some("d=20 y=20 m=")),
         (prefix("/{p:.+}/x"), "/a/x/b/x/c", Some("p=a/x/b")),
         (prefix("/a/"), "/a", None),
         (prefix("/a/"), "/a//../b", Some("")),
         (exact("/a"), "/a/", None),
         (exact("/a//b}"), "/a//b}", Some("")),
     ] {
-        assert_eq!(
-            take(trigger, path.as_bytes()).as_deref(),
-            expected,
-            "{trigger:?}"
-        );
+        assert_eq!(take(trigger, path.as_bytes()).as_deref(), expected, "{trigger:?}");
     }
 }
 

@@ -42,21 +42,13 @@ fn a_subtree_takes_its_root_but_not_a_longer_name() {
     }
     assert_eq!(table.lookup("OPTIONS", "", b"*"), Lookup::NotFound);
     let depth = |route| parse_native(route).unwrap().subtree_depth();
-    assert_eq!(
-        ["/*", "a/b/{c}/*", "/b"].map(depth),
-        [Some(0), Some(2), None]
-    );
+    assert_eq!(["/*", "a/b/{c}/*", "/b"].map(depth), [Some(0), Some(2), None]);
 }
 
 #[test]
 fn hosts_ignore_case_port_and_final_dot() {
     let table = table(&["Shop.Example./*", "[::1]/*"]);
-    for host in [
-        "shop.example",
-        "SHOP.example:8080",
-        "shop.example.:1",
-        "shop.example:",
-    ] {
+    for host in ["shop.example", "SHOP.example:8080", "shop.example.:1", "shop.example:"] {
         assert_eq!(ask(&table, &format!("GET {host}/")), "Shop.Example./*");
     }
     assert_eq!(ask(&table, "GET [::1]:80/"), "[::1]/*");
@@ -79,20 +71,14 @@ fn candidates_say_why_they_lost() {
     let table = table(&["/*", "/{x}", "POST /a", "/b"]);
     let candidates = table.candidates("GET", "", b"/a");
     let found: Vec<_> = candidates.iter().map(|c| (*c.value, c.outcome)).collect();
-    let expected = [
-        ("POST /a", Outcome::WrongMethod),
-        ("/{x}", Outcome::Wins),
-        ("/*", Outcome::Outranked),
-    ];
+    let expected =
+        [("POST /a", Outcome::WrongMethod), ("/{x}", Outcome::Wins), ("/*", Outcome::Outranked)];
     assert_eq!(found, expected);
 }
 
 #[test]
 fn a_route_is_normalised_like_a_request() {
-    assert_eq!(
-        parse_native("//caf%C3%a9/%61%2f"),
-        parse_native("/café/a%2F")
-    );
+    assert_eq!(parse_native("//caf%C3%a9/%61%2f"), parse_native("/café/a%2F"));
 }
 
 #[test]
@@ -102,10 +88,7 @@ fn very_deep_routes_and_paths_are_matched() {
     let table = table(&[&deep, &deeper, "/{x}/*"]);
     assert_eq!(ask(&table, &format!("GET {deep}")), deep);
     assert_eq!(ask(&table, &format!("GET {deep}/b")), deeper);
-    assert_eq!(
-        ask(&table, &format!("GET {}", "/a".repeat(500_000))),
-        "/{x}/*"
-    );
+    assert_eq!(ask(&table, &format!("GET {}", "/a".repeat(500_000))), "/{x}/*");
 }
 
 #[test]
@@ -135,10 +118,7 @@ fn mistakes_come_with_their_fix() {
         ("/{a:x/y}", "one segment"),
         ("/{a}.json", "shares its segment"),
         (r"/{a:(\pL{500}){500}}", "1 MiB"),
-        (
-            &format!("/{{a:{}a{}}}", "(".repeat(999), ")".repeat(999)),
-            "nested",
-        ),
+        (&format!("/{{a:{}a{}}}", "(".repeat(999), ")".repeat(999)), "nested"),
         (&"/a".repeat(3000), "4096 bytes"),
     ] {
         let error = parse_native(route).unwrap_err().to_string();

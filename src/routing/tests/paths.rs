@@ -55,10 +55,6 @@ fn stripping_leaves_the_rest_as_it_was_sent() {
         ("/api", 3, ""),
         ("//api", 0, "//api"),
     ] {
-        assert_eq!(
-            strip_segments(raw.as_bytes(), count),
-            expected.as_bytes(),
-            "{raw}"
-        );
+        assert_eq!(strip_segments(raw.as_bytes(), count), expected.as_bytes(), "{raw}");
     }
 }

@@ -47,9 +47,7 @@ fn compare(generate: fn(&mut Rng) -> (Pattern, Plain), segments: &[&str]) {
                 let path: String = path.collect();
                 let method = pick(rng, &["GET", "HEAD", "POST", "BREW"]);
                 let answer = check(&table, &plain, (method, pick(rng, &HOSTS), &path), seed);
-                *outcomes
-                    .entry(answer.parse::<u16>().unwrap_or(200))
-                    .or_insert(0) += 1;
+                *outcomes.entry(answer.parse::<u16>().unwrap_or(200)).or_insert(0) += 1;
             }
         }
     }
@@ -90,11 +88,7 @@ fn check(
         None if matching.is_empty() => "404",
         None => "405",
     };
-    assert_eq!(
-        outcome(table.lookup(method, host, path_bytes)),
-        expected,
-        "{context}"
-    );
+    assert_eq!(outcome(table.lookup(method, host, path_bytes)), expected, "{context}");
     expected.to_owned()
 }
 
@@ -122,11 +116,8 @@ fn native(rng: &mut Rng) -> (Pattern, Plain) {
         path.extend(["/", expression]);
         order.push(specificity);
     }
-    let endings: [(_, _, &[i64]); 3] = [
-        ("/*", "(/.*)?$", &[4]),
-        ("/", "/$", &[0, 3]),
-        ("", "$", &[3]),
-    ];
+    let endings: [(_, _, &[i64]); 3] =
+        [("/*", "(/.*)?$", &[4]), ("/", "/$", &[0, 3]), ("", "$", &[3])];
     let (written, expression, specificity) = pick(rng, &endings[..if depth == 0 { 2 } else { 3 }]);
     text.push_str(written);
     order.extend(specificity);
@@ -140,16 +131,7 @@ fn native(rng: &mut Rng) -> (Pattern, Plain) {
     });
     let path = Regex::new(&(path + expression)).unwrap();
     let order = (order, String::new());
-    (
-        parse_native(&text).unwrap(),
-        Plain {
-            text,
-            host,
-            methods,
-            path,
-            order,
-        },
-    )
+    (parse_native(&text).unwrap(), Plain { text, host, methods, path, order })
 }
 
 fn fission(rng: &mut Rng) -> (Pattern, Plain) {
@@ -187,10 +169,7 @@ fn fission(rng: &mut Rng) -> (Pattern, Plain) {
             }
         }
     }
-    let anchoring = pick(
-        rng,
-        &[Anchoring::Exact, Anchoring::Exact, Anchoring::Prefix],
-    );
+    let anchoring = pick(rng, &[Anchoring::Exact, Anchoring::Exact, Anchoring::Prefix]);
     let mut prefix_len = 0;
     if anchoring == Anchoring::Exact {
         path.push('$');
@@ -200,11 +179,8 @@ fn fission(rng: &mut Rng) -> (Pattern, Plain) {
         prefix_len = template.len() as i64;
     }
     let (host, methods) = (pick(rng, &HOSTS), pick(rng, &METHODS));
-    let (created, namespace, name) = (
-        rng.i64(-1..2),
-        pick(rng, &["a", "ab"]),
-        pick(rng, &["b", "z"]),
-    );
+    let (created, namespace, name) =
+        (rng.i64(-1..2), pick(rng, &["a", "ab"]), pick(rng, &["b", "z"]));
     let trigger = Trigger {
         host,
         methods: Some(methods),
@@ -220,10 +196,7 @@ fn fission(rng: &mut Rng) -> (Pattern, Plain) {
         host,
         methods: Some(methods.to_vec()),
         path: Regex::new(&path).unwrap(),
-        order: (
-            vec![class[0], class[1], -prefix_len, created],
-            format!("{namespace} {name}"),
-        ),
+        order: (vec![class[0], class[1], -prefix_len, created], format!("{namespace} {name}")),
     };
     (parse_fission(&trigger).unwrap(), plain)
 }

@@ -77,13 +77,7 @@ impl Client<'_> {
             Some(seat) if !after_loss => (call.function, lease.is_seated) = (seat.clone(), true),
             _ => {
                 let function = function.name.clone();
-                return Err((
-                    lease.claim,
-                    Verb::Sit {
-                        function,
-                        after_loss,
-                    },
-                ));
+                return Err((lease.claim, Verb::Sit { function, after_loss }));
             }
         }
         Ok(())
@@ -92,11 +86,7 @@ impl Client<'_> {
     pub async fn ask_owner(&mut self, claim: Claim, verb: Verb) -> LeaseOutcome {
         let (worker, Claim { id, digest }) = (self.worker, claim);
         let (leases, owner) = (&worker.leases, worker.owner_of_lease(id));
-        let call = LeaseCall {
-            id,
-            digest: Some(digest),
-            verb,
-        };
+        let call = LeaseCall { id, digest: Some(digest), verb };
         // A seat is control's to give.
         if owner == worker.number
             && !matches!(call.verb, Verb::Sit { .. })
@@ -107,10 +97,7 @@ impl Client<'_> {
         }
         let mut stub = pin!(leases.tickets.issue(worker));
         if owner == worker.number {
-            leases
-                .owner
-                .borrow_mut()
-                .take(worker, Asker::Request(stub.ticket), call);
+            leases.owner.borrow_mut().take(worker, Asker::Request(stub.ticket), call);
         } else {
             let mail = PeerOrder::Lease(LeaseMail::Call(stub.ticket, call));
             worker.offer(owner, mail).map_err(|_| Failure::Overloaded)?;

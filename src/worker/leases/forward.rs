@@ -72,10 +72,7 @@ impl Replicas {
             Some(previous?.peers[addresses.position(|it| it == address)?].clone())
         };
         let peers = placement.peers.iter();
-        Self {
-            peers: peers.map(|it| kept(it).unwrap_or_default()).collect(),
-            placement,
-        }
+        Self { peers: peers.map(|it| kept(it).unwrap_or_default()).collect(), placement }
     }
 }
 
@@ -104,8 +101,7 @@ impl Planning<'_> {
             trusted: self.worker.settings.borrow().trusts(client),
             uses_tls: envelope.uses_tls,
         };
-        self.request
-            .identify(self.worker, Some(envelope.request_id));
+        self.request.identify(self.worker, Some(envelope.request_id));
         self.request.is_from_peer = true;
         self.request.spoken_for = Some(client);
         Ok(client)
@@ -123,14 +119,10 @@ impl Planning<'_> {
                 let replicas = worker.leases.replicas.borrow();
                 let placement = replicas.as_ref().map(|it| &it.placement);
                 let homeless = placement.filter(|it| it.homes[worker.number].is_none());
-                (
-                    homeless.map_or(Place::Here, |it| it.overflow),
-                    write_patience,
-                )
+                (homeless.map_or(Place::Here, |it| it.overflow), write_patience)
             }
         };
-        self.forward(place, Errand::LeaseApi, patience)?
-            .ok_or(Detour::Lease(call))
+        self.forward(place, Errand::LeaseApi, patience)?.ok_or(Detour::Lease(call))
     }
 
     /// `None` if the invocation is to be served here. `path` is normalised.
@@ -245,11 +237,7 @@ fn route_to(worker: &'static Worker, peer: SocketAddr) -> Rc<LiveRoute> {
     let route = Route {
         key: name.clone(),
         pattern: parse_native("/*").expect("a valid pattern"),
-        targets: vec![Target {
-            function: name,
-            weight: 1,
-            callee: None,
-        }],
+        targets: vec![Target { function: name, weight: 1, callee: None }],
         strip: 0,
         probe: false,
         auth: None,

@@ -27,10 +27,7 @@ impl Planning<'_> {
     pub fn read_lease(&mut self, path: &[u8]) -> Result<Claimed, Detour> {
         let settings = self.worker.settings.borrow();
         let Some(settings) = &settings.leases else {
-            return Ok(Claimed {
-                claim: None,
-                segments: 0,
-            });
+            return Ok(Claimed { claim: None, segments: 0 });
         };
         let call = match Endpoint::at(path) {
             None => {
@@ -39,10 +36,7 @@ impl Planning<'_> {
             }
             Some(Endpoint::Under(token)) if settings.in_url => {
                 let claim = Some(Claim::parse(token).ok_or(Failure::TokenMalformed)?);
-                return Ok(Claimed {
-                    claim,
-                    segments: api::TOKEN_SEGMENTS,
-                });
+                return Ok(Claimed { claim, segments: api::TOKEN_SEGMENTS });
             }
             Some(Endpoint::Under(_)) => {
                 self.request.explanation = "a token in the path needs `inUrl: true`".to_owned();
@@ -92,19 +86,13 @@ impl Planning<'_> {
     ) -> Result<(), Detour> {
         let origin = api::check_origin(self.head.fields, settings)?;
         self.request.lease_origin.extend(origin.unwrap_or_default());
-        if methods
-            .split(',')
-            .any(|it| it.trim_start() == self.head.method)
-        {
+        if methods.split(',').any(|it| it.trim_start() == self.head.method) {
             return Ok(());
         }
         if origin.is_some() && self.head.method == "OPTIONS" {
             let answer = Answer::new(StatusCode::NO_CONTENT)
                 .with("Access-Control-Allow-Methods", methods)
-                .with(
-                    "Access-Control-Allow-Headers",
-                    "Authorization, Content-Type, Fngate-Lease",
-                )
+                .with("Access-Control-Allow-Headers", "Authorization, Content-Type, Fngate-Lease")
                 .with("Access-Control-Max-Age", "600");
             return Err(answer.into());
         }

@@ -46,9 +46,7 @@ impl Leases {
 
     pub fn enter_handover(&self, worker: &Worker) {
         if worker.handover.get() == Handover::Done {
-            self.owner
-                .borrow_mut()
-                .fail_parked(worker, Failure::HandingOver);
+            self.owner.borrow_mut().fail_parked(worker, Failure::HandingOver);
         }
     }
 
@@ -86,10 +84,7 @@ pub fn read_mail(worker: &'static Worker, mail: LeaseMail) {
     let leases = &worker.leases;
     match mail {
         LeaseMail::Call(ticket, call) => {
-            leases
-                .owner
-                .borrow_mut()
-                .take(worker, Asker::Request(ticket), call);
+            leases.owner.borrow_mut().take(worker, Asker::Request(ticket), call);
         }
         LeaseMail::Answer(ticket, outcome) => {
             // Here and not in the request's task, so that no revocation can come in between.

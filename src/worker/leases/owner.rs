@@ -70,26 +70,12 @@ impl Owner {
         let random = generate(&SystemRandom::new()).map_err(|_| Failure::Overloaded)?;
         let token = Token::new(id, random.expose());
         let Wish { ttl, renew, params } = wish;
-        let terms = Terms {
-            digest: token.digest(),
-            renew,
-            params,
-        };
-        let claim = Claim {
-            id,
-            digest: terms.digest,
-        };
+        let terms = Terms { digest: token.digest(), renew, params };
+        let claim = Claim { id, digest: terms.digest };
         let record = Record::new(ttl, terms.clone());
-        let kept = Kept {
-            terms,
-            was_entered: false,
-        };
-        self.shard
-            .create(id, ttl, kept, worker.now())
-            .map_err(|_| Failure::StoreDown)?;
-        worker
-            .reporter
-            .send(Report::Lease(LeaseReport::Create(id, record)));
+        let kept = Kept { terms, was_entered: false };
+        self.shard.create(id, ttl, kept, worker.now()).map_err(|_| Failure::StoreDown)?;
+        worker.reporter.send(Report::Lease(LeaseReport::Create(id, record)));
         Ok((claim, token))
     }
 
@@ -98,10 +84,7 @@ impl Owner {
         match (self.decide(worker, &call), &call.verb, asker) {
             (
                 Some(Ok(LeaseAnswer::Seated)),
-                Verb::Sit {
-                    function,
-                    after_loss,
-                },
+                Verb::Sit { function, after_loss },
                 Asker::Request(ticket),
             ) => {
                 let sit = self.shard.get(&call.id).map(|lease| LeaseReport::Sit {
@@ -111,8 +94,7 @@ impl Owner {
                     function: function.clone(),
                     after_loss: *after_loss,
                 });
-                sit.into_iter()
-                    .for_each(|sit| worker.reporter.send(Report::Lease(sit)));
+                sit.into_iter().for_each(|sit| worker.reporter.send(Report::Lease(sit)));
             }
             (Some(outcome), _, asker) => asker.tell(worker, outcome),
             (None, _, asker) if self.parked_calls >= MAX_PARKED_CALLS => {
@@ -155,9 +137,9 @@ impl Owner {
                     }),
                     Verb::Delete => self.shard.end(&id, now).and_then(|()| {
                         let ending = self.ending(id, EndReason::Deleted);
-                        worker.reporter.send(Report::Lease(LeaseReport::End(
-                            ending.into_iter().collect(),
-                        )));
+                        worker
+                            .reporter
+                            .send(Report::Lease(LeaseReport::End(ending.into_iter().collect())));
                         Err(Refusal::Unsettled)
                     }),
                     Verb::Enter => self.enter(id, now),
@@ -183,10 +165,7 @@ impl Owner {
         // Nobody can renew during a drain, and whoever serves next gives a full TTL.
         let is_serving = worker.phase.get() == Phase::Serving && worker.check_handover().is_ok();
         let is_expiring = self.is_expiring && is_serving;
-        self.shard
-            .next_due()
-            .filter(|_| is_expiring)
-            .unwrap_or(Tick::NEVER)
+        self.shard.next_due().filter(|_| is_expiring).unwrap_or(Tick::NEVER)
     }
 
     pub fn fail_parked(&mut self, worker: &Worker, failure: Failure) {
@@ -208,9 +187,7 @@ impl Owner {
             }
         }
         if !endings.is_empty() {
-            worker
-                .reporter
-                .send(Report::Lease(LeaseReport::End(endings)));
+            worker.reporter.send(Report::Lease(LeaseReport::End(endings)));
         }
     }
 
@@ -236,9 +213,7 @@ impl Owner {
             }
             LeaseOrder::Begin => self.is_expiring = true,
             LeaseOrder::Settled(outcomes) => {
-                outcomes
-                    .into_iter()
-                    .for_each(|(id, outcome)| self.settle(worker, id, outcome));
+                outcomes.into_iter().for_each(|(id, outcome)| self.settle(worker, id, outcome));
             }
             LeaseOrder::StoreFailed => self.fail_parked(worker, Failure::StoreDown),
             LeaseOrder::Import(deadlines) => {
@@ -261,11 +236,7 @@ impl Owner {
                 _ = reply.send(deadlines.collect());
             }
             LeaseOrder::Delete(id, reply) => {
-                let call = LeaseCall {
-                    id,
-                    digest: None,
-                    verb: Verb::Delete,
-                };
+                let call = LeaseCall { id, digest: None, verb: Verb::Delete };
                 match self.shard.get(&id) {
                     Some(_) => self.take(worker, Asker::Operator(reply), call),
                     None if matches!(worker.place_of(id), Place::Peer(_) | Place::Moving) => {
@@ -274,11 +245,9 @@ impl Owner {
                     None => _ = reply.send(Err(Failure::LeaseEnded)),
                 }
             }
-            LeaseOrder::List {
-                after,
-                limit,
-                reply,
-            } => _ = reply.send(self.list(after, limit, now)),
+            LeaseOrder::List { after, limit, reply } => {
+                _ = reply.send(self.list(after, limit, now))
+            }
         }
     }
 
@@ -286,10 +255,7 @@ impl Owner {
         self.shard.reserve(leases.len());
         for (id, Record { ttl, terms, .. }) in leases {
             self.mint.pass(id);
-            let kept = Kept {
-                terms,
-                was_entered: false,
-            };
+            let kept = Kept { terms, was_entered: false };
             self.shard.restore(id, ttl, kept, deadline(ttl));
         }
     }
@@ -299,19 +265,11 @@ impl Owner {
         let previous = worker.leases.replicas.take();
         let replicas = Replicas::new(placement.clone(), previous.as_ref());
         worker.leases.replicas.replace(Some(replicas));
-        let was_here = |it| {
-            previous
-                .as_ref()
-                .is_some_and(|old| old.placement.of(it) == Place::Here)
-        };
+        let was_here =
+            |it| previous.as_ref().is_some_and(|old| old.placement.of(it) == Place::Here);
         if Partition::all().any(|it| was_here(it) && placement.of(it) != Place::Here) {
             let is_gone = |id: LeaseId| placement.of(id.partition()) != Place::Here;
-            let gone: Vec<_> = self
-                .shard
-                .keys()
-                .copied()
-                .filter(|id| is_gone(*id))
-                .collect();
+            let gone: Vec<_> = self.shard.keys().copied().filter(|id| is_gone(*id)).collect();
             gone.iter().for_each(|id| self.shard.forget(id));
             worker.leases.passes.borrow_mut().drop_those(is_gone);
             self.ask_again(worker);
@@ -332,10 +290,7 @@ impl Owner {
         }
         let kept = &mut self.shard.get_mut(&id).ok_or(Refusal::Ended)?.value;
         kept.was_entered = true;
-        let claim = Claim {
-            id,
-            digest: kept.terms.digest,
-        };
+        let claim = Claim { id, digest: kept.terms.digest };
         match kept.terms.renew {
             Renewal::Explicit => Ok(LeaseAnswer::PassUntil(claim, until)),
             Renewal::Use => self.shard.hold(&id, now).map(|()| LeaseAnswer::Held(claim)),
@@ -346,17 +301,11 @@ impl Owner {
         let lease = self.shard.get(&id)?;
         let mut record = record_of(lease);
         (record.ended, record.terms.params) = (Some(reason), None);
-        Some(Ending {
-            id,
-            record,
-            was_entered: lease.value.was_entered,
-        })
+        Some(Ending { id, record, was_entered: lease.value.was_entered })
     }
 
     fn settle(&mut self, worker: &Worker, id: LeaseId, outcome: Result<(), Failure>) {
-        let first_deadline = outcome
-            .ok()
-            .and_then(|()| self.shard.committed(&id, worker.now()));
+        let first_deadline = outcome.ok().and_then(|()| self.shard.committed(&id, worker.now()));
         // Ids are never reused, so an ended lease need not stay for its clean-up.
         if first_deadline.is_none() {
             self.shard.forget(&id);
@@ -372,13 +321,7 @@ impl Owner {
                 }
                 // Only its creator has the token yet.
                 (Ok(()), Some((deadline, lease))) if call.digest.is_some() => {
-                    asker.tell(
-                        worker,
-                        Ok(LeaseAnswer::Renewed {
-                            deadline,
-                            ttl: lease.ttl(),
-                        }),
-                    );
+                    asker.tell(worker, Ok(LeaseAnswer::Renewed { deadline, ttl: lease.ttl() }));
                 }
                 (Ok(()), _) => self.take(worker, asker, call),
             }
@@ -392,15 +335,9 @@ impl Owner {
 
     fn list(&self, after: Option<LeaseId>, limit: usize, now: Tick) -> Vec<Living> {
         let mut lowest = BTreeMap::new();
-        for (lease, deadline) in self
-            .shard
-            .living(now)
-            .filter(|(it, _)| Some(it.key) > after)
-        {
+        for (lease, deadline) in self.shard.living(now).filter(|(it, _)| Some(it.key) > after) {
             if lowest.len() < limit
-                || lowest
-                    .last_key_value()
-                    .is_some_and(|(id, _)| lease.key < *id)
+                || lowest.last_key_value().is_some_and(|(id, _)| lease.key < *id)
             {
                 lowest.insert(lease.key, (lease, deadline));
             }
@@ -408,11 +345,7 @@ impl Owner {
                 lowest.pop_last();
             }
         }
-        let living = |(id, (lease, deadline))| Living {
-            id,
-            deadline,
-            record: record_of(lease),
-        };
+        let living = |(id, (lease, deadline))| Living { id, deadline, record: record_of(lease) };
         lowest.into_iter().map(living).collect()
     }
 }

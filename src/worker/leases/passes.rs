@@ -48,17 +48,11 @@ pub struct LeaseUse {
 impl LeaseUse {
     #[inline]
     pub fn new(claim: Claim) -> Self {
-        Self {
-            claim,
-            pass: None,
-            is_seated: false,
-        }
+        Self { claim, pass: None, is_seated: false }
     }
 
     pub fn has_ended(&self) -> bool {
-        self.pass
-            .as_ref()
-            .is_some_and(|(pass, _)| pass.is_revoked.get())
+        self.pass.as_ref().is_some_and(|(pass, _)| pass.is_revoked.get())
     }
 
     /// False if the lease's owner has to be asked first.
@@ -68,8 +62,7 @@ impl LeaseUse {
         let is_good =
             |pass: &&Rc<Pass>| pass.digest == self.claim.digest && worker.now() < pass.until.get();
         let pass = passes.get(&self.claim.id).filter(is_good);
-        pass.inspect(|&pass| self.pass = Some((pass.clone(), worker)))
-            .is_some()
+        pass.inspect(|&pass| self.pass = Some((pass.clone(), worker))).is_some()
     }
 }
 
@@ -97,12 +90,7 @@ impl Passes {
         }
         let pass = self.passes.entry(id).or_insert_with(|| {
             let (until, last_used, is_revoked) = Default::default();
-            Rc::new(Pass {
-                digest,
-                until,
-                last_used,
-                is_revoked,
-            })
+            Rc::new(Pass { digest, until, last_used, is_revoked })
         });
         pass.last_used.set(worker.now());
         match (pass.until.replace(until), until) {
@@ -146,11 +134,7 @@ impl Passes {
                 None => false,
             });
         }
-        if self.held.is_empty() {
-            Tick::NEVER
-        } else {
-            self.next_look
-        }
+        if self.held.is_empty() { Tick::NEVER } else { self.next_look }
     }
 }
 

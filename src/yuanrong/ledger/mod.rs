@@ -208,10 +208,7 @@ impl Ledger {
     }
 
     fn store_end(&mut self, id: ClientId) {
-        let ended = Record {
-            ended: true,
-            ..Record::default()
-        };
+        let ended = Record { ended: true, ..Record::default() };
         self.journal.push(Write::Update(Subject::Lease(id), ended));
     }
 
@@ -227,8 +224,7 @@ impl Ledger {
         for id in living.map(|(it, _)| it.key.clone()).collect::<Vec<_>>() {
             if let Some(lease) = self.shard.get_mut(&id) {
                 lease.value.generation = Some(0);
-                self.journal
-                    .push(Write::Update(Subject::Lease(id), lease.value));
+                self.journal.push(Write::Update(Subject::Lease(id), lease.value));
             }
         }
     }
@@ -261,10 +257,7 @@ impl Ledger {
         let settled = batch.iter().filter_map(|write| match write {
             Write::Create(Subject::Lease(id), record) => {
                 let generation = record.generation.or(Some(revision));
-                let record = Record {
-                    generation,
-                    ..*record
-                };
+                let record = Record { generation, ..*record };
                 let deadline = self.first_deadlines.remove(id).unwrap_or(now + self.ttl);
                 self.shard.forget(id);
                 self.shard.restore(id.clone(), self.ttl, record, deadline);

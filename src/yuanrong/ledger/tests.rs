@@ -16,10 +16,7 @@ fn call(verb: Verb) -> Call {
 
 fn event(verb: Verb, revision: i64, deadline: Tick) -> Call {
     let origin = Origin::Event { revision, deadline };
-    Call {
-        origin,
-        ..call(verb)
-    }
+    Call { origin, ..call(verb) }
 }
 
 fn store(ledger: &mut Ledger, now: Tick) {

@@ -106,9 +106,7 @@ impl Request {
             ("vpc_id", &vpc.vpc_id, &self.vpcid),
             ("subnet_id", &vpc.subnet_id, &self.subnetid),
         ];
-        let mut known = ids
-            .iter()
-            .filter(|(_, a, b)| !a.is_empty() && !b.is_empty());
+        let mut known = ids.iter().filter(|(_, a, b)| !a.is_empty() && !b.is_empty());
         known.find(|(_, a, b)| a != b).map(|(field, ..)| *field)
     }
 

@@ -24,9 +24,7 @@ impl Upkeep {
     /// Call it with every version.
     pub fn saw(&mut self, pat: Option<&Pat>, now: Tick) {
         let is_empty = |pat: &Pat| pat.spec.require_count == 0 && pat.status.pat_pods.is_empty();
-        self.empty_since = pat
-            .is_some_and(is_empty)
-            .then(|| self.empty_since.unwrap_or(now));
+        self.empty_since = pat.is_some_and(is_empty).then(|| self.empty_since.unwrap_or(now));
     }
 
     pub fn failed(&mut self, now: Tick) {
@@ -59,10 +57,8 @@ mod tests {
 
     use super::*;
 
-    const SETTINGS: PatSettings = PatSettings {
-        grace: Duration::from_secs(60),
-        delete_after: Duration::from_secs(600),
-    };
+    const SETTINGS: PatSettings =
+        PatSettings { grace: Duration::from_secs(60), delete_after: Duration::from_secs(600) };
 
     fn at(seconds: u64) -> Tick {
         Tick::ZERO + Duration::from_secs(seconds)

@@ -39,9 +39,7 @@ fn the_untap_follows_the_last_byte_and_names_the_object_that_was_sent(io: Io) {
         let lookup = scene.executor.expect(GET_SERVICE);
         let is_new = lookup.request.json()["spec"]["unmodelled"] == "changed";
         lookup.reply("404 Not Found", "");
-        other
-            .reply()
-            .assert_failure(500, "executor", "specialization_failed");
+        other.reply().assert_failure(500, "executor", "specialization_failed");
         is_new
     });
     assert!(scene.executor.calls(UNTAP).is_empty());
@@ -60,10 +58,7 @@ fn clients_that_give_up_during_a_cold_start_leak_no_slot(io: Io) {
             scene.executor.expect(GET_SERVICE)
         };
         let mut lookups = Vec::from_iter((0..CLIENTS).map(leave));
-        scene.wait_for_metric(
-            "fission_function_calls_total code=499",
-            (round * CLIENTS) as u64,
-        );
+        scene.wait_for_metric("fission_function_calls_total code=499", (round * CLIENTS) as u64);
         lookups.drain(..2).for_each(|lookup| lookup.grant(&pod));
         (lookups.into_iter()).for_each(|it| it.reply("429 Too Many Requests", "at the cap"));
         scene.untapped(round * 4 - 2);

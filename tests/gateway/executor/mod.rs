@@ -63,12 +63,7 @@ impl Scene {
         }
         let gateway = namespace.router(io, executor.url()).start();
         wait_for_value("/readyz", 200, || gateway.get("/readyz").status());
-        Self {
-            gateway,
-            executor,
-            namespace,
-            markers: Cell::new(0),
-        }
+        Self { gateway, executor, namespace, markers: Cell::new(0) }
     }
 
     fn add_pod(&self, name: &str, pod: &dyn Display) {

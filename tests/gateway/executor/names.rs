@@ -72,15 +72,7 @@ fn run_again_in_own_network() {
     sandbox.write("resolv.conf", RESOLVER);
     let script = r#"ip link set lo up && mount --bind resolv.conf /etc/resolv.conf && exec "$@""#;
     let output = Command::new("unshare")
-        .args([
-            "--map-root-user",
-            "--net",
-            "--mount",
-            "sh",
-            "-c",
-            script,
-            "sh",
-        ])
+        .args(["--map-root-user", "--net", "--mount", "sh", "-c", script, "sh"])
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap()])
         .current_dir(sandbox.path(""))

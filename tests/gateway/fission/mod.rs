@@ -28,11 +28,7 @@ impl Scene {
     fn within(namespace: Namespace) -> Self {
         namespace.function("f", json!({}));
         let pod = Server::named("ok");
-        Self {
-            namespace,
-            executor: executor_of(&pod),
-            pod,
-        }
+        Self { namespace, executor: executor_of(&pod), pod }
     }
 
     fn router(&self, io: Io) -> Setup {
@@ -42,12 +38,7 @@ impl Scene {
     /// The function that GET of `path` reaches, or the status if it reaches none.
     fn reached(&self, router: &Gateway, path: &str) -> String {
         match router.get(path).status() {
-            200 => self
-                .pod
-                .last()
-                .header("x-fission-function-name")
-                .unwrap()
-                .into(),
+            200 => self.pod.last().header("x-fission-function-name").unwrap().into(),
             status => status.to_string(),
         }
     }
@@ -78,20 +69,12 @@ fn condition(namespace: &Namespace, trigger: &str, kind: &str) -> Value {
     let is_it = |it: &&Value| {
         it["type"] == kind && it["observedGeneration"] == trigger["metadata"]["generation"]
     };
-    all.into_iter()
-        .flatten()
-        .find(is_it)
-        .cloned()
-        .unwrap_or_default()
+    all.into_iter().flatten().find(is_it).cloned().unwrap_or_default()
 }
 
 #[track_caller]
 fn wait_for_reason(namespace: &Namespace, trigger: &str, reason: &str) {
-    let status = if reason == "RouteAdmitted" {
-        "True"
-    } else {
-        "False"
-    };
+    let status = if reason == "RouteAdmitted" { "True" } else { "False" };
     for kind in ["RouteAdmitted", "Ready"] {
         wait_for_value(kind, json!([status, reason]), || {
             let found = condition(namespace, trigger, kind);

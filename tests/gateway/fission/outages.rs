@@ -17,10 +17,7 @@ struct Relay {
 
 impl Relay {
     fn start() -> Self {
-        let (is_down, links) = (
-            Arc::<AtomicBool>::default(),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
+        let (is_down, links) = (Arc::<AtomicBool>::default(), Arc::<Mutex<Vec<_>>>::default());
         let (refuses, known) = (is_down.clone(), links.clone());
         let server = Upstream::tcp().serve(move |near, _| {
             let far = TcpStream::connect(CLUSTER.address()).unwrap();
@@ -36,11 +33,7 @@ impl Relay {
                 _ = std::io::copy(&mut &far, &mut near.socket());
             });
         });
-        Self {
-            server,
-            is_down,
-            links,
-        }
+        Self { server, is_down, links }
     }
 
     /// The router's connections stay open, and bring nothing any more.
@@ -63,9 +56,7 @@ impl Relay {
 fn traffic_goes_on_while_the_api_server_is_away() {
     let (scene, relay) = (Scene::new(), Relay::start());
     scene.trigger("old", "f", json!({}));
-    let router = scene
-        .router_through(ANY_DRIVER, &scene.executor, &relay.server)
-        .start();
+    let router = scene.router_through(ANY_DRIVER, &scene.executor, &relay.server).start();
     relay.go_down();
     scene.delete("HTTPTrigger", "old");
     scene.trigger("new", "f", json!({}));
@@ -75,19 +66,14 @@ fn traffic_goes_on_while_the_api_server_is_away() {
 
     relay.is_down.store(false, Ordering::SeqCst);
     wait_for_reason(&scene, "new", "RouteAdmitted");
-    assert_eq!(
-        ["/old", "/new"].map(|it| scene.reached(&router, it)),
-        ["404", "f"]
-    );
+    assert_eq!(["/old", "/new"].map(|it| scene.reached(&router, it)), ["404", "f"]);
 }
 
 /// Case C21. Unused connections in the client's pool fall silent too.
 #[test]
 fn a_silent_watch_is_replaced_within_its_bound() {
     let (scene, relay) = (Scene::new(), Relay::start());
-    let router = scene
-        .router_through(ANY_DRIVER, &scene.executor, &relay.server)
-        .start();
+    let router = scene.router_through(ANY_DRIVER, &scene.executor, &relay.server).start();
     relay.fall_silent();
     scene.trigger("t", "f", json!({}));
     let_pass(Duration::from_secs(10));
@@ -110,20 +96,10 @@ impl Script {
         let (pass_on, calls) = mpsc::channel();
         let server = Upstream::tcp().serve(move |mut wire, _| {
             let request = wire.request();
-            match request
-                .target()
-                .split('?')
-                .next()
-                .unwrap()
-                .rsplit('/')
-                .next()
-            {
+            match request.target().split('?').next().unwrap().rsplit('/').next() {
                 Some("httptriggers") => _ = pass_on.send((wire, request)),
                 Some("functions") if request.target().contains("watch=true") => {
-                    wire.send(CHUNKED_HEAD)
-                        .socket()
-                        .set_read_timeout(None)
-                        .unwrap();
+                    wire.send(CHUNKED_HEAD).socket().set_read_timeout(None).unwrap();
                     wire.has_more();
                 }
                 Some("functions") => send_page(wire, &functions, ""),
@@ -149,10 +125,7 @@ impl Script {
 fn send_page(mut wire: Wire, items: &[Value], next: &str) {
     let page = json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items});
     let page = page.to_string();
-    let head = format!(
-        "HTTP/1.1 200 OK|Connection: close|Content-Length: {}||",
-        page.len()
-    );
+    let head = format!("HTTP/1.1 200 OK|Connection: close|Content-Length: {}||", page.len());
     wire.send(&head).send_bytes(page.as_bytes());
 }
 
@@ -175,26 +148,15 @@ fn trigger(name: &str, function: &str) -> Value {
 /// Case C20.
 #[test]
 fn lost_history_leads_to_a_new_list_and_fails_no_request() {
-    let (api, pod) = (
-        Script::start(vec![object("f", json!({}))]),
-        Server::named("ok"),
-    );
+    let (api, pod) = (Script::start(vec![object("f", json!({}))]), Server::named("ok"));
     let executor = executor_of(&pod);
     let launched = api.router(ANY_DRIVER, &executor).spawn();
-    send_page(
-        api.expect("limit="),
-        &[trigger("a", "f"), trigger("b", "f")],
-        "",
-    );
+    send_page(api.expect("limit="), &[trigger("a", "f"), trigger("b", "f")], "");
     let router = Gateway::once_ready(launched);
     let statuses = || ["/a", "/b", "/c"].map(|path| router.get(path).status());
 
     let mut watch = api.expect("watch=true");
-    send_event(
-        watch.send(CHUNKED_HEAD),
-        "ERROR",
-        json!({"code": 410, "message": "too old"}),
-    );
+    send_event(watch.send(CHUNKED_HEAD), "ERROR", json!({"code": 410, "message": "too old"}));
     send_page(api.expect("limit="), &[trigger("c", "f")], "second");
     let last_page = api.expect("continue=second");
     wait_for_value("the routes meanwhile", [200, 200, 200], statuses);
@@ -214,32 +176,21 @@ fn twelve_thousand_routes_serve_once_ready_and_while_they_change(io: Io) {
     let triggers: Vec<_> = names.iter().map(|name| trigger(name, name)).collect();
     let pod = Server::named("ok");
     let executor = executor_of(&pod);
-    let launched = api
-        .router(io, &executor)
-        .env("KUBE_CLIENT_QPS", 1)
-        .env("KUBE_CLIENT_BURST", 1)
-        .spawn();
+    let launched =
+        api.router(io, &executor).env("KUBE_CLIENT_QPS", 1).env("KUBE_CLIENT_BURST", 1).spawn();
 
     send_page(api.expect("limit="), &triggers[1..], "second");
     let last_page = api.expect("continue=second");
     let listening: Value = serde_json::from_str(&launched.wait_for_log(&["listening"])).unwrap();
     let connect = |field: &str| Wire::connect(listening[field].as_str().unwrap().parse().unwrap());
-    assert_eq!(
-        connect("listen").get("/readyz").text(),
-        "router mux not yet built\n"
-    );
+    assert_eq!(connect("listen").get("/readyz").text(), "router mux not yet built\n");
     connect("listen").get("/router-healthz").ok();
-    let admin = connect("admin")
-        .send("GET /readyz HTTP/1.1|Host: localhost||")
-        .reply();
+    let admin = connect("admin").send("GET /readyz HTTP/1.1|Host: localhost||").reply();
     assert_eq!(admin.status(), 503);
     send_page(last_page, &triggers[..1], "");
 
     let router = Gateway::once_ready(launched);
-    assert_eq!(
-        router.metric("fission_router_routes listener=public"),
-        12_000
-    );
+    assert_eq!(router.metric("fission_router_routes listener=public"), 12_000);
     let (mut client, mut watch) = (router.connect(), api.expect("watch=true"));
     watch.send(CHUNKED_HEAD);
     for name in names.iter().step_by(40) {

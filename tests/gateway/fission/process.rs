@@ -8,19 +8,12 @@ fn a_wrong_setting_ends_the_start_with_its_name() {
     let nowhere = || json!({"server": format!("http://{taken}")});
     for (name, value, words) in [
         ("ASYNC_INVOCATION_ENABLED", "true", "does not support async"),
-        (
-            "ROUTER_ROUND_TRIP_TIMEOUT",
-            "50",
-            "ROUTER_ROUND_TRIP_TIMEOUT",
-        ),
+        ("ROUTER_ROUND_TRIP_TIMEOUT", "50", "ROUTER_ROUND_TRIP_TIMEOUT"),
         ("METRICS_ADDR", &taken.to_string(), "METRICS_ADDR"),
         ("KUBECONFIG", "missing", "set KUBECONFIG"),
     ] {
         let setup = router_setup(ANY_DRIVER, &taken, nowhere(), json!({}));
-        let mut launched = setup
-            .env(name, value)
-            .env("KUBERNETES_SERVICE_HOST", "")
-            .spawn();
+        let mut launched = setup.env(name, value).env("KUBERNETES_SERVICE_HOST", "").spawn();
         assert_eq!(launched.wait_for_exit(), Some(1));
         assert!(launched.log().contains(words), "{}", launched.log());
     }
@@ -29,9 +22,7 @@ fn a_wrong_setting_ends_the_start_with_its_name() {
 #[test]
 fn a_router_that_may_not_list_gives_up_and_says_why() {
     let executor = Upstream::tcp();
-    let mut launched = Namespace::without_rights()
-        .router(ANY_DRIVER, &executor)
-        .spawn();
+    let mut launched = Namespace::without_rights().router(ANY_DRIVER, &executor).spawn();
     let_pass(std::time::Duration::from_secs(25));
     assert!(launched.process.is_running());
     assert_eq!(launched.wait_for_exit(), Some(1));
@@ -55,20 +46,10 @@ fn the_bundle_writes_no_file_and_drains_on_sigterm(io: Io) {
     router.expect_clean_exit();
 
     assert_eq!(executor.last().target(), "/v2/unTapService");
-    assert_eq!(
-        std::fs::read_dir(router.sandbox.path("site"))
-            .unwrap()
-            .count(),
-        0
-    );
+    assert_eq!(std::fs::read_dir(router.sandbox.path("site")).unwrap().count(), 0);
     let line: Value = serde_json::from_str(&router.wait_for_log(&["function access"])).unwrap();
-    let fields = [
-        "fission.request.id",
-        "fission.function.name",
-        "http.path",
-        "http.status_code",
-        "backend",
-    ];
+    let fields =
+        ["fission.request.id", "fission.function.name", "http.path", "http.status_code", "backend"];
     let expected = json!(["mine", "f", "/t", 200, pod.to_string()]);
     assert_eq!(json!(fields.map(|name| &line[name])), expected);
 }

@@ -3,19 +3,12 @@
 use super::*;
 
 fn records(router: &Gateway) -> Vec<Value> {
-    router.admin("/api/records").ok().json()["records"]
-        .as_array()
-        .unwrap()
-        .clone()
+    router.admin("/api/records").ok().json()["records"].as_array().unwrap().clone()
 }
 
 fn annotate(scene: &Scene, kind: &str, name: &str, value: &str) {
     let annotations = json!({"fission.io/record": value, "fission.io/record-redact": "a, ssn"});
-    scene.patch(
-        kind,
-        name,
-        json!({"metadata": {"annotations": annotations}}),
-    );
+    scene.patch(kind, name, json!({"metadata": {"annotations": annotations}}));
 }
 
 #[track_caller]
@@ -39,24 +32,13 @@ fn recorders_and_annotations_apply_live_and_calls_can_be_replayed() {
         .reply()
         .ok();
     let forged = scene.pod.last();
-    assert_eq!(
-        ["x-fission-requid", "x-fission-replayed"].map(|it| forged.header(it)),
-        [None; 2]
-    );
+    assert_eq!(["x-fission-requid", "x-fission-replayed"].map(|it| forged.header(it)), [None; 2]);
     assert!(records(&router).is_empty());
 
-    scene.create(
-        "Recorder",
-        "r",
-        json!({"spec": {"triggers": ["one"], "enabled": true}}),
-    );
+    scene.create("Recorder", "r", json!({"spec": {"triggers": ["one"], "enabled": true}}));
     wait_until_recorded(&scene, &router, "/one", true);
     wait_until_recorded(&scene, &router, "/two", false);
-    scene.patch(
-        "Recorder",
-        "r",
-        json!({"spec": {"triggers": [], "function": "f"}}),
-    );
+    scene.patch("Recorder", "r", json!({"spec": {"triggers": [], "function": "f"}}));
     wait_until_recorded(&scene, &router, "/two", true);
     annotate(&scene, "HTTPTrigger", "two", "false");
     wait_until_recorded(&scene, &router, "/two", false);
@@ -65,19 +47,13 @@ fn recorders_and_annotations_apply_live_and_calls_can_be_replayed() {
     annotate(&scene, "Function", "f", "true");
     wait_until_recorded(&scene, &router, "/one?ssn=1", true);
 
-    let id = scene
-        .pod
-        .last()
-        .header("x-fission-requid")
-        .unwrap()
-        .to_owned();
+    let id = scene.pod.last().header("x-fission-requid").unwrap().to_owned();
     let newest = &records(&router)[0];
     assert_eq!(id, format!("REQ{}", newest["id"].as_str().unwrap()));
     assert_eq!(newest["target"], "/one?ssn=[redacted]");
     let admin = router.admin_address.to_string();
-    let (status, printed) = router.sandbox.fngate(&[
-        "replay", &id, "--to", "g", "--set", "ssn=1", "--admin", &admin,
-    ]);
+    let (status, printed) =
+        router.sandbox.fngate(&["replay", &id, "--to", "g", "--set", "ssn=1", "--admin", &admin]);
     assert_eq!(status, Some(0), "{printed}");
     let replayed = scene.pod.last();
     assert_eq!(

@@ -78,11 +78,7 @@ fn an_alias_follows_its_status_and_a_version_reaches_its_triggers_at_once() {
         let status = json!({"status": {"resolvedVersion": version}});
         scene.patch("FunctionAlias", "prod/status", status);
     };
-    scene.create(
-        "FunctionAlias",
-        "prod",
-        json!({"spec": {"functionName": "f"}}),
-    );
+    scene.create("FunctionAlias", "prod", json!({"spec": {"functionName": "f"}}));
     let reference = json!({"type": "name", "name": "f", "alias": "prod"});
     scene.trigger("t", "f", json!({"functionref": reference}));
     let router = scene.router(ANY_DRIVER).start();
@@ -111,12 +107,7 @@ fn only_the_namespaces_of_tenants_are_served() {
     for mode in ["Dynamic", "cluster"] {
         let (scene, guest) = (Scene::new(), Namespace::without_rights());
         let kinds = "functions httptriggers fissiontenants httptriggers/status";
-        scene.allow(
-            "ClusterRole",
-            "fission.io",
-            kinds,
-            &["get", "list", "watch", "update"],
-        );
+        scene.allow("ClusterRole", "fission.io", kinds, &["get", "list", "watch", "update"]);
         if mode == "cluster" {
             let read = ["get", "list", "watch"];
             scene.allow("ClusterRole", "discovery.k8s.io", "endpointslices", &read);
@@ -124,14 +115,8 @@ fn only_the_namespaces_of_tenants_are_served() {
         guest.function("g", json!({}));
         guest.trigger("guest", "g", json!({}));
         scene.trigger("own", "f", json!({}));
-        let router = scene
-            .router(ANY_DRIVER)
-            .env("FISSION_TENANCY_MODE", mode)
-            .start();
-        assert_eq!(
-            router.metric("fission_router_endpointcache_mode effective=on"),
-            1
-        );
+        let router = scene.router(ANY_DRIVER).env("FISSION_TENANCY_MODE", mode).start();
+        assert_eq!(router.metric("fission_router_endpointcache_mode effective=on"), 1);
         assert_eq!(scene.reached(&router, "/own"), "f");
         assert_eq!(scene.reached(&router, "/guest"), "404");
 
@@ -141,14 +126,8 @@ fn only_the_namespaces_of_tenants_are_served() {
         assert_eq!(scene.reached(&router, "/guest"), "g");
 
         // In `Dynamic`, the router may not read this tenant's slices.
-        let later = scene
-            .router(ANY_DRIVER)
-            .env("FISSION_TENANCY_MODE", mode)
-            .start();
-        assert_eq!(
-            later.metric("fission_router_endpointcache_mode effective=on"),
-            1
-        );
+        let later = scene.router(ANY_DRIVER).env("FISSION_TENANCY_MODE", mode).start();
+        assert_eq!(later.metric("fission_router_endpointcache_mode effective=on"), 1);
         assert_eq!(scene.reached(&later, "/guest"), "g");
 
         guest.delete("FissionTenant", &guest.name);

@@ -21,9 +21,7 @@ impl Home {
         let docker = format!("exec '{}' -IS '{JOBS}/docker.py' '{home}'", *PYTHON);
         site.install("docker", &format!("{docker} \"$@\""));
         let daemon = Background::start(&mut engine.shell(&format!("{docker} daemon")));
-        eventually("the daemon", || {
-            UnixStream::connect(engine.path("site/docker.sock"))
-        });
+        eventually("the daemon", || UnixStream::connect(engine.path("site/docker.sock")));
         // Both are marked first, since a free port may have the other's digits in it.
         site.edit("fngate.yaml", "808", "PORT");
         let ports = ["PORT1", "PORT2"].map(|mark| {
@@ -31,12 +29,7 @@ impl Home {
             site.edit("fngate.yaml", mark, port);
             reservation
         });
-        Self {
-            site,
-            daemon,
-            engine,
-            _ports: ports,
-        }
+        Self { site, daemon, engine, _ports: ports }
     }
 
     fn containers(&self) -> Vec<Process> {
@@ -65,10 +58,9 @@ fn apps_wake_by_host_name_and_sleep_despite_probes() {
     let home = Home::new();
     home.site.edit("fngate.yaml", "idle: 15m", "idle: 500ms");
     let gateway = home.site.with_tools(URING).start();
-    for (app, image, probe) in [
-        ("git", "gitea/gitea", "/api/healthz"),
-        ("vault", "vaultwarden/server", "/alive"),
-    ] {
+    for (app, image, probe) in
+        [("git", "gitea/gitea", "/api/healthz"), ("vault", "vaultwarden/server", "/alive")]
+    {
         let starts = format!("fngate_instance_starts_total function={app}");
         visit(&gateway, app, probe);
         assert_eq!(gateway.metric(&starts), 0);
@@ -87,8 +79,7 @@ fn apps_wake_by_host_name_and_sleep_despite_probes() {
 fn forgetting_port_names_the_key() {
     let home = Home::new();
     home.site.edit("fngate.yaml", "    port:", "    x-port:");
-    home.site
-        .edit("fngate.yaml", "startTimeout: 10m", "startTimeout: 1s");
+    home.site.edit("fngate.yaml", "startTimeout: 10m", "startTimeout: 1s");
     let gateway = home.site.with_tools(URING).start();
     let mut call = gateway.send("GET / HTTP/1.1|Host: git.localhost||");
     assert_eq!(call.reply().json()["reason"], "start_timeout");

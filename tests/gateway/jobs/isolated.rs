@@ -4,9 +4,7 @@ use super::*;
 
 #[test]
 fn instances_on_tcp_reach_each_other_and_sealed_ones_reach_nobody() {
-    let gateway = Sandbox::copy_of("examples/isolated")
-        .with_tools(URING)
-        .start();
+    let gateway = Sandbox::copy_of("examples/isolated").with_tools(URING).start();
     let reaches = |from: &str, to: &str| {
         let place = gateway.get(&format!("/{to}")).ok().json()["at"].clone();
         let target = format!("/{from}?to={}", place.as_str().unwrap());

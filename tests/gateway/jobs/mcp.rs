@@ -30,12 +30,7 @@ impl Client {
         let lease = gateway.lease("");
         let url = format!("http://{}/_fngate/l/{}/mcp", gateway.address, lease.token);
         writeln!(program.0.stdin.as_ref().unwrap(), "{url}").unwrap();
-        Self {
-            program,
-            output,
-            lease,
-            notes: Vec::new(),
-        }
+        Self { program, output, lease, notes: Vec::new() }
     }
 
     /// Adds a note, and checks that the server has this client's notes and no others.

@@ -10,9 +10,7 @@ use super::*;
 
 fn serve(io: Io) -> Gateway {
     let site = Sandbox::copy_of("examples/models");
-    succeed(site.shell(&format!(
-        "python3 '{JOBS}/tiny_model.py' chat.gguf code.gguf"
-    )));
+    succeed(site.shell(&format!("python3 '{JOBS}/tiny_model.py' chat.gguf code.gguf")));
     let find = format!("command -v llama-server || echo \"python3 '{JOBS}/llama_server.py'\"");
     let server = succeed(site.shell(&find));
     println!("the model server is {server}");

@@ -23,17 +23,9 @@ fn after_a_crash_instances_are_adopted_and_the_dead_are_reported(io: Io) {
     let gateway = Lessor::start(Setup::within(io, sandbox).flag("--workers", 3));
     assert_eq!(gateway.instance(&lease, "/a?print=100"), alive);
     let listing = gateway.admin("/api/leases").json();
-    let log = listing["leases"][0]["instances"][0]["log"]
-        .as_str()
-        .unwrap();
-    assert!(
-        std::fs::read_to_string(log)
-            .unwrap()
-            .contains("a line on standard error")
-    );
-    gateway
-        .call(&lease, "/b")
-        .assert_failure(410, "function", "instance_lost");
+    let log = listing["leases"][0]["instances"][0]["log"].as_str().unwrap();
+    assert!(std::fs::read_to_string(log).unwrap().contains("a line on standard error"));
+    gateway.call(&lease, "/b").assert_failure(410, "function", "instance_lost");
     assert_ne!(gateway.instance(&lease, "/b"), dead);
     assert_eq!(gateway.renew(&deleted).status(), 404);
     doomed.wait_until_dead();
@@ -53,9 +45,7 @@ fn after_a_stop_a_lease_has_a_full_ttl_and_is_told_of_its_loss(io: Io) {
 
     let restarted = Instant::now();
     let gateway = Lessor::within(io, sandbox);
-    gateway
-        .call(&lease, "/a")
-        .assert_failure(410, "function", "instance_lost");
+    gateway.call(&lease, "/a").assert_failure(410, "function", "instance_lost");
     assert_ne!(gateway.instance(&lease, "/a"), instance);
     gateway.wait_for_metric("fngate_leases_ended_total reason=expired", 1);
     assert_lasted(restarted, ms(1500));
@@ -66,13 +56,7 @@ fn after_a_stop_a_lease_has_a_full_ttl_and_is_told_of_its_loss(io: Io) {
 fn a_hook_that_was_down_is_called_by_the_next_gateway() {
     let is_up = Arc::new(AtomicBool::new(false));
     let seen = is_up.clone();
-    let hook = Hook::new(move |_| {
-        if seen.load(Ordering::SeqCst) {
-            200
-        } else {
-            503
-        }
-    });
+    let hook = Hook::new(move |_| if seen.load(Ordering::SeqCst) { 200 } else { 503 });
     let gateway = Lessor::serve(Io("auto"), "", &hook.key());
     let lease = gateway.lease("");
     gateway.delete(&lease);
@@ -80,11 +64,7 @@ fn a_hook_that_was_down_is_called_by_the_next_gateway() {
     let sandbox = gateway.crash();
     is_up.store(true, Ordering::SeqCst);
     let _gateway = Lessor::within(Io("auto"), sandbox);
-    wait_for_value(
-        "the hook's calls",
-        [(lease.id, "deleted".to_owned())].into(),
-        || hook.ended(),
-    );
+    wait_for_value("the hook's calls", [(lease.id, "deleted".to_owned())].into(), || hook.ended());
 }
 
 /// The disk is made full by a limit on the size of files.
@@ -94,16 +74,8 @@ fn a_full_disk_gives_503_and_never_a_false_success(io: Io) {
     let (kept, deleted) = (gateway.lease(""), gateway.lease(""));
     let instances = [&kept, &deleted].map(|lease| gateway.instance(lease, "/a"));
     let limit_files = |current| {
-        let limit = Rlimit {
-            current,
-            maximum: None,
-        };
-        prlimit(
-            Pid::from_raw(gateway.process.0 as i32),
-            Resource::Fsize,
-            limit,
-        )
-        .unwrap();
+        let limit = Rlimit { current, maximum: None };
+        prlimit(Pid::from_raw(gateway.process.0 as i32), Resource::Fsize, limit).unwrap();
     };
     limit_files(Some(0));
     for reply in [
@@ -116,10 +88,7 @@ fn a_full_disk_gives_503_and_never_a_false_success(io: Io) {
     }
     gateway.renew(&kept).ok();
     assert_eq!(gateway.instance(&kept, "/a"), instances[0]);
-    assert!(
-        instances[1].is_running(),
-        "stopped before the end was durable"
-    );
+    assert!(instances[1].is_running(), "stopped before the end was durable");
 
     limit_files(None);
     gateway.wait_for_metric("fngate_lease_store_failing", 0);
@@ -135,18 +104,11 @@ fn a_damaged_store_stops_the_start_and_nothing_is_touched() {
     let instance = gateway.instance(&gateway.lease(""), "/a");
     let sandbox = gateway.crash();
     let store = sandbox.path("state/leases.redb");
-    assert_eq!(
-        store.metadata().unwrap().permissions().mode() & 0o777,
-        0o600
-    );
+    assert_eq!(store.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     std::fs::write(&store, "garbage").unwrap();
     let mut refused = Setup::within(Io("auto"), sandbox).spawn();
     assert_eq!(refused.wait_for_exit(), Some(1));
-    assert!(
-        refused.log().contains("leases.redb: it is damaged"),
-        "{}",
-        refused.log()
-    );
+    assert!(refused.log().contains("leases.redb: it is damaged"), "{}", refused.log());
     assert_eq!(std::fs::read(&store).unwrap(), b"garbage");
     assert!(instance.is_running());
 
@@ -154,12 +116,7 @@ fn a_damaged_store_stops_the_start_and_nothing_is_touched() {
     let gateway = Lessor::within(Io("auto"), refused.sandbox.clone());
     instance.wait_until_dead();
     wait_for_value("scratch folders", 0, || {
-        gateway
-            .sandbox
-            .path("state/scratch")
-            .read_dir()
-            .unwrap()
-            .count()
+        gateway.sandbox.path("state/scratch").read_dir().unwrap().count()
     });
 }
 
@@ -180,13 +137,7 @@ impl Ledger {
             let (status, body) = try_call(gateway, &create_request("", ""))?;
             assert_eq!(status, 201);
             let text = |field: &str| body[field].as_str().unwrap().to_owned();
-            self.living.push((
-                Lease {
-                    id: text("id"),
-                    token: text("token"),
-                },
-                None,
-            ));
+            self.living.push((Lease { id: text("id"), token: text("token") }, None));
         }
         let chosen = random.usize(..self.living.len());
         let (lease, instance) = &mut self.living[chosen];
@@ -203,11 +154,7 @@ impl Ledger {
             }
         }
         if random.bool() {
-            assert_eq!(
-                try_call(gateway, &lease.change("PUT"))?.0,
-                200,
-                "a create was lost"
-            );
+            assert_eq!(try_call(gateway, &lease.change("PUT"))?.0, 200, "a create was lost");
             return Some(());
         }
         let (lease, _) = self.living.swap_remove(chosen);
@@ -264,44 +211,17 @@ fn kills_at_random_moments_lose_no_change_and_leak_no_process(io: Io) {
     let listing = gateway.admin("/api/leases?limit=1000").json();
     let listed = listing["leases"].as_array().unwrap().iter();
     for id in listed.map(|lease| lease["id"].as_str().unwrap()) {
-        assert!(
-            ledgers
-                .iter()
-                .flat_map(|it| &it.deleted)
-                .all(|it| it.id != id)
-        );
+        assert!(ledgers.iter().flat_map(|it| &it.deleted).all(|it| it.id != id));
         let end = format!("DELETE /api/leases/{id} HTTP/1.1|Host: localhost||");
         Wire::connect(gateway.admin_address).send(&end).reply().ok();
     }
     gateway.wait_until_clean();
     assert!(!gateway.sandbox.events("start").is_empty());
-    wait_for_value("the processes", vec![gateway.process], || {
-        gateway.sandbox.processes()
-    });
-    assert_eq!(
-        gateway
-            .sandbox
-            .path("state/scratch")
-            .read_dir()
-            .unwrap()
-            .count(),
-        0
-    );
+    wait_for_value("the processes", vec![gateway.process], || gateway.sandbox.processes());
+    assert_eq!(gateway.sandbox.path("state/scratch").read_dir().unwrap().count(), 0);
     let ended = hook.ended();
-    for Ledger {
-        living,
-        in_doubt,
-        deleted,
-    } in &ledgers
-    {
-        let mut leases = living
-            .iter()
-            .map(|(lease, _)| lease)
-            .chain(in_doubt)
-            .chain(deleted);
-        assert!(
-            leases.all(|lease| ended.contains_key(&lease.id)),
-            "a hook was never called"
-        );
+    for Ledger { living, in_doubt, deleted } in &ledgers {
+        let mut leases = living.iter().map(|(lease, _)| lease).chain(in_doubt).chain(deleted);
+        assert!(leases.all(|lease| ended.contains_key(&lease.id)), "a hook was never called");
     }
 }

@@ -22,30 +22,17 @@ fn the_instances_of_a_client_that_stops_renewing_go_and_no_others(io: Io) {
         })
     });
     let listing = gateway.admin("/api/leases").json();
-    let listed = listing["leases"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["id"] == kept.id)
-        .unwrap();
+    let listed =
+        listing["leases"].as_array().unwrap().iter().find(|it| it["id"] == kept.id).unwrap();
     assert_eq!(listed["instances"][0]["pid"], own[0].0);
     assert!(listed["expiresAt"].is_string());
 
     // Calls do not renew it.
-    wait_until("the lease end", || {
-        gateway.call(&left, "/a").status() == 410
-    });
+    wait_until("the lease end", || gateway.call(&left, "/a").status() == 410);
     assert_lasted(renewed, ms(3000));
     doomed.iter().for_each(|it| it.wait_until_reaped());
-    wait_for_value(
-        "the hook's calls",
-        [(left.id, "expired".to_owned())].into(),
-        || hook.ended(),
-    );
-    assert_eq!(
-        ["/a", "/b"].map(|target| gateway.instance(&kept, target)),
-        own
-    );
+    wait_for_value("the hook's calls", [(left.id, "expired".to_owned())].into(), || hook.ended());
+    assert_eq!(["/a", "/b"].map(|target| gateway.instance(&kept, target)), own);
 }
 
 #[apply(both_drivers)]
@@ -59,9 +46,7 @@ fn use_renews_a_lease_that_asks_for_it_and_so_does_an_open_stream(io: Io) {
         let_pass(ms(120));
     }
     let upgrade =
-        lease
-            .request("GET", "/a")
-            .replacen('|', "|Connection: upgrade|Upgrade: echo|", 1);
+        lease.request("GET", "/a").replacen('|', "|Connection: upgrade|Upgrade: echo|", 1);
     let mut stream = gateway.send(&upgrade);
     assert_eq!(stream.reply().status(), 101);
     let_pass(ms(1500));
@@ -79,10 +64,7 @@ fn a_renewal_at_the_deadline_wins_or_loses_and_never_both(io: Io) {
     let ends = Arc::new(Mutex::new(std::collections::BTreeMap::new()));
     let noted = ends.clone();
     let hook = Hook::new(move |call| {
-        noted
-            .lock()
-            .unwrap()
-            .insert(call["id"].as_str().unwrap().to_owned(), Instant::now());
+        noted.lock().unwrap().insert(call["id"].as_str().unwrap().to_owned(), Instant::now());
         200
     });
     let gateway = Lessor::serve(io, "", &format!("ttl: {TTL}ms, {}", hook.key()));
@@ -91,11 +73,7 @@ fn a_renewal_at_the_deadline_wins_or_loses_and_never_both(io: Io) {
     for _ in 0..10 {
         let leases = gateway.many_leases(100, "");
         let deadline = Instant::now() + ms(TTL);
-        plan.extend(
-            leases
-                .into_iter()
-                .map(|it| (deadline - ms(25) + ms(random.u64(..30)), it)),
-        );
+        plan.extend(leases.into_iter().map(|it| (deadline - ms(25) + ms(random.u64(..30)), it)));
         let_pass(ms(30));
     }
     plan.sort_by_key(|(at, _)| *at);
@@ -106,10 +84,7 @@ fn a_renewal_at_the_deadline_wins_or_loses_and_never_both(io: Io) {
         let sent = Instant::now();
         match client.send(&lease.change("PUT")).reply().status() {
             200 => winners.push((&lease.id, sent)),
-            404 => assert_eq!(
-                client.send(&lease.request("GET", "/a")).reply().status(),
-                410
-            ),
+            404 => assert_eq!(client.send(&lease.request("GET", "/a")).reply().status(), 410),
             other => panic!("a renewal got {other}"),
         }
     }
@@ -117,10 +92,7 @@ fn a_renewal_at_the_deadline_wins_or_loses_and_never_both(io: Io) {
     let ends = ends.lock().unwrap();
     assert_eq!(ends.len(), 1000);
     for (id, renewed) in winners {
-        assert!(
-            ends[id] >= renewed + ms(TTL),
-            "{id} was renewed, and ended all the same"
-        );
+        assert!(ends[id] >= renewed + ms(TTL), "{id} was renewed, and ended all the same");
     }
 }
 
@@ -147,23 +119,14 @@ fn a_mass_expiry_is_cleaned_up_a_few_at_a_time_with_retries() {
     let_pass(ms(3000));
     let mut client = gateway.connect();
     for lease in doomed.iter().rev().step_by(20) {
-        assert_eq!(
-            client
-                .send(&lease.request("GET", "/shared"))
-                .reply()
-                .status(),
-            410
-        );
+        assert_eq!(client.send(&lease.request("GET", "/shared")).reply().status(), 410);
         client.send(&kept.change("PUT")).reply().ok();
     }
     assert_eq!(gateway.instance(&kept, "/a"), instance);
     wait_for_value("the leases cleaned up", 10_000, || hook.ended().len());
     assert!(gateway.metric("fngate_lease_hook_failures_total") > 0);
     // Calls of the gateway that crashed may overlap with those of its successor.
-    assert!(
-        (2..=64).contains(&peak.load(Ordering::SeqCst)),
-        "{peak:?} at once"
-    );
+    assert!((2..=64).contains(&peak.load(Ordering::SeqCst)), "{peak:?} at once");
 }
 
 #[test]

@@ -22,9 +22,7 @@ fn a_lease_stays_on_its_instance_and_is_told_once_when_that_is_lost(io: Io) {
     let second = gateway.instance(&lease, "/b");
     own.signal(Signal::KILL);
     own.wait_until_dead();
-    gateway
-        .call(&lease, "/a")
-        .assert_failure(410, "function", "instance_lost");
+    gateway.call(&lease, "/a").assert_failure(410, "function", "instance_lost");
     assert_ne!(gateway.instance(&lease, "/a"), own);
     assert_eq!(gateway.instance(&lease, "/b"), second);
 }
@@ -40,9 +38,7 @@ fn no_request_that_waited_for_a_lost_instance_gets_a_fresh_one(io: Io) {
     instance.signal(Signal::KILL);
     assert_eq!(running.reply().status(), 502);
     for mut client in waiting {
-        client
-            .reply()
-            .assert_failure(410, "function", "instance_lost");
+        client.reply().assert_failure(410, "function", "instance_lost");
     }
     assert_ne!(gateway.instance(&lease, "/a"), instance);
 }
@@ -90,10 +86,11 @@ fn a_delete_reaches_every_worker_first_and_cuts_what_is_in_flight(io: Io) {
     gateway.sandbox.wait_for_events("request /a?until", 1);
     assert_eq!(gateway.delete(&lease).status(), 204);
     for (client, target) in clients.iter_mut().zip(["/a", "/a", "/shared", "/shared"]) {
-        client
-            .send(&lease.request("GET", target))
-            .reply()
-            .assert_failure(410, "client", "lease_ended");
+        client.send(&lease.request("GET", target)).reply().assert_failure(
+            410,
+            "client",
+            "lease_ended",
+        );
     }
     stuck.reply().assert_failure(410, "client", "lease_ended");
     instance.wait_until_reaped();
@@ -111,9 +108,7 @@ fn at_max_a_lease_waits_for_another_to_end(io: Io) {
 
     let mut waiting = gateway.send(&second.request("GET", "/a"));
     gateway.wait_for_metric("fngate_requests_queued function=a", 1);
-    gateway
-        .call(&third, "/a")
-        .assert_failure(429, "gateway", "queue_full");
+    gateway.call(&third, "/a").assert_failure(429, "gateway", "queue_full");
     gateway.delete(&first);
     assert_ne!(Process::behind(waiting.reply()), instance);
     assert!(!instance.is_running());
@@ -125,9 +120,7 @@ fn a_start_that_fails_loses_nothing_and_frees_its_room(io: Io) {
     let config = config("max: 1", "").replacen("$FUNCTION", "$FUNCTION fail-until=fixed", 1);
     let gateway = Lessor::start(Setup::new(io, &config));
     let lease = gateway.lease("");
-    gateway
-        .call(&lease, "/a")
-        .assert_failure(502, "function", "start_failed");
+    gateway.call(&lease, "/a").assert_failure(502, "function", "start_failed");
     gateway.sandbox.open_gate("fixed");
     gateway.instance(&lease, "/a");
 }
@@ -139,10 +132,7 @@ fn an_instance_outlasts_idleness_edits_and_a_crash_after_them(io: Io) {
     let instance = gateway.instance(&lease, "/a");
     gateway.reload(&config("env: {V: new}", ""));
     gateway.wait_for_log(&["config reloaded"]);
-    assert_eq!(
-        gateway.call(&gateway.lease(""), "/a").ok().json()["env"]["V"],
-        "new"
-    );
+    assert_eq!(gateway.call(&gateway.lease(""), "/a").ok().json()["env"]["V"], "new");
     assert_eq!(gateway.instance(&lease, "/a"), instance);
     let gateway = Lessor::within(io, gateway.crash());
     assert_eq!(gateway.instance(&lease, "/a"), instance);

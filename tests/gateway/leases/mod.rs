@@ -87,9 +87,7 @@ impl Lessor {
         let mut leases = Vec::new();
         while leases.len() < count {
             let round = &mut clients[..(count - leases.len()).min(100)];
-            round
-                .iter_mut()
-                .for_each(|it| _ = it.send(&create_request("", body)));
+            round.iter_mut().for_each(|it| _ = it.send(&create_request("", body)));
             leases.extend(round.iter_mut().map(|it| Lease::granted(&it.reply())));
         }
         leases
@@ -137,17 +135,11 @@ impl Lease {
     pub fn granted(reply: &Message) -> Self {
         assert_eq!(reply.status(), 201, "{}", reply.text());
         let text = |field: &str| reply.json()[field].as_str().unwrap().to_owned();
-        Self {
-            id: text("id"),
-            token: text("token"),
-        }
+        Self { id: text("id"), token: text("token") }
     }
 
     pub fn request(&self, method: &str, target: &str) -> String {
-        format!(
-            "{method} {target} HTTP/1.1|Host: a|Fngate-Lease: {}||",
-            self.token
-        )
+        format!("{method} {target} HTTP/1.1|Host: a|Fngate-Lease: {}||", self.token)
     }
 
     pub fn change(&self, method: &str) -> String {
@@ -191,10 +183,7 @@ impl Hook {
     pub fn ended(&self) -> std::collections::BTreeMap<String, String> {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let accepted = self.accepted.lock().unwrap();
-        accepted
-            .iter()
-            .map(|call| (text(&call["id"]), text(&call["reason"])))
-            .collect()
+        accepted.iter().map(|call| (text(&call["id"]), text(&call["reason"]))).collect()
     }
 }
 
@@ -209,17 +198,12 @@ pub fn try_call_within(
     patience: std::time::Duration,
 ) -> Option<(u16, Value)> {
     use std::io::{Read, Write};
-    let request = request
-        .replacen('|', "|Connection: close|", 1)
-        .replace('|', "\r\n");
+    let request = request.replacen('|', "|Connection: close|", 1).replace('|', "\r\n");
     let (mut stream, mut reply) = (std::net::TcpStream::connect(address).ok()?, String::new());
     stream.set_read_timeout(Some(patience)).ok()?;
     stream.write_all(request.as_bytes()).ok()?;
     stream.read_to_string(&mut reply).ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
     let body = if body.is_empty() { "null" } else { body };
-    Some((
-        head.strip_prefix("HTTP/1.1 ")?[..3].parse().ok()?,
-        serde_json::from_str(body).ok()?,
-    ))
+    Some((head.strip_prefix("HTTP/1.1 ")?[..3].parse().ok()?, serde_json::from_str(body).ok()?))
 }

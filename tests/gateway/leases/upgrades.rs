@@ -21,11 +21,7 @@ impl Lineage {
         symlink(BINARY, &link).unwrap();
         let by_the_link = r#"shift; exec "$0" "$@""#;
         let first = Lessor::start(setup.under(&["sh", "-c", by_the_link, link.to_str().unwrap()]));
-        Self {
-            present: first.process,
-            first,
-            upgrades: 0,
-        }
+        Self { present: first.process, first, upgrades: 0 }
     }
 
     fn count(&self, words: &str) -> usize {
@@ -37,15 +33,8 @@ impl Lineage {
     fn upgrade(&mut self) -> Process {
         self.upgrades += 1;
         self.present.signal(Signal::USR2);
-        wait_for_value("the starts", self.upgrades + 1, || {
-            self.count(r#""message":"listening""#)
-        });
-        let successor = self
-            .sandbox
-            .read_lines("state/lock")
-            .trim()
-            .parse()
-            .unwrap();
+        wait_for_value("the starts", self.upgrades + 1, || self.count(r#""message":"listening""#));
+        let successor = self.sandbox.read_lines("state/lock").trim().parse().unwrap();
         assert_ne!(Process(successor), self.present);
         std::mem::replace(&mut self.present, Process(successor))
     }
@@ -54,19 +43,13 @@ impl Lineage {
     fn fail_to_upgrade(&self) {
         let before = self.count("the upgrade failed");
         self.present.signal(Signal::USR2);
-        wait_for_value("failed upgrades", before + 1, || {
-            self.count("the upgrade failed")
-        });
+        wait_for_value("failed upgrades", before + 1, || self.count("the upgrade failed"));
     }
 
     fn install(&self, script: &str) {
-        self.sandbox
-            .write("fngate", format!("#!/bin/sh\n{script}\n"));
-        std::fs::set_permissions(
-            self.sandbox.path("fngate"),
-            PermissionsExt::from_mode(0o755),
-        )
-        .unwrap();
+        self.sandbox.write("fngate", format!("#!/bin/sh\n{script}\n"));
+        std::fs::set_permissions(self.sandbox.path("fngate"), PermissionsExt::from_mode(0o755))
+            .unwrap();
     }
 }
 
@@ -104,10 +87,7 @@ impl Drop for Stopper<'_> {
 fn upgrades_under_load_fail_no_request_and_restart_no_instance(io: Io) {
     let mut gateway = Lineage::start(Setup::new(io, &config("concurrency: 1", "")));
     let (address, lease, is_over) = (gateway.address, gateway.lease(""), AtomicBool::new(false));
-    let (own, shared) = (
-        gateway.instance(&lease, "/a"),
-        Process::behind(gateway.get("/shared")),
-    );
+    let (own, shared) = (gateway.instance(&lease, "/a"), Process::behind(gateway.get("/shared")));
     let mut idle = gateway.connect();
     idle.get("/shared").ok();
     let repeat = |step: &dyn Fn(&mut Wire)| {
@@ -128,24 +108,15 @@ fn upgrades_under_load_fail_no_request_and_restart_no_instance(io: Io) {
     std::thread::scope(|scope| {
         let _stopper = Stopper(&is_over);
         scope.spawn(|| {
-            repeat(&|_| {
-                assert_eq!(
-                    Process::behind(Wire::connect(address).get("/shared")),
-                    shared
-                )
-            })
+            repeat(&|_| assert_eq!(Process::behind(Wire::connect(address).get("/shared")), shared))
         });
         for _ in 0..3 {
             scope.spawn(|| {
                 repeat(&|client| {
-                    let post = lease
-                        .request("POST", "/a?sleep=2")
-                        .replace("||", "|Content-Length: 2||hi");
+                    let post =
+                        lease.request("POST", "/a?sleep=2").replace("||", "|Content-Length: 2||hi");
                     let account = ask(client, &post).ok().json();
-                    assert_eq!(
-                        (&account["pid"], &account["atOnce"]),
-                        (&own.0.into(), &1.into())
-                    );
+                    assert_eq!((&account["pid"], &account["atOnce"]), (&own.0.into(), &1.into()));
                 });
             });
         }
@@ -177,9 +148,7 @@ fn deadlines_are_kept_and_an_open_stream_still_holds_its_lease(io: Io) {
     let promised: SystemTime = deadline(&gateway.renew(&lease).json());
     let streaming = gateway.lease(r#"{"ttl":"1s","renew":"use"}"#);
     let mut stream = gateway.send(
-        &streaming
-            .request("GET", "/a")
-            .replace("||", "|Connection: upgrade|Upgrade: echo||"),
+        &streaming.request("GET", "/a").replace("||", "|Connection: upgrade|Upgrade: echo||"),
     );
     assert_eq!(stream.reply().status(), 101);
     let_pass(ms(1000));
@@ -212,10 +181,7 @@ fn a_slot_and_an_outdated_instance_stay_with_the_request_that_has_them(io: Io) {
     gateway.wait_for_metric("fngate_requests_queued function=a", 1);
     assert_eq!(gateway.sandbox.events("term"), []);
     gateway.sandbox.open_gate("go");
-    assert_eq!(
-        Process::behind(waiting.reply()),
-        Process::behind(running.reply())
-    );
+    assert_eq!(Process::behind(waiting.reply()), Process::behind(running.reply()));
     Process::behind(outdated.reply()).wait_until_dead();
 }
 
@@ -282,9 +248,7 @@ fn if_the_new_binary_fails_the_old_one_carries_on() {
     carries_on(&gateway);
     gateway.sandbox.configure(&config("", ""));
     // This one fails late, when the store has been closed for it.
-    gateway
-        .sandbox
-        .write("state/instances/newer.live", "{\"version\":99}\n");
+    gateway.sandbox.write("state/instances/newer.live", "{\"version\":99}\n");
     carries_on(&gateway);
     std::fs::remove_file(gateway.sandbox.path("state/instances/newer.live")).unwrap();
 
@@ -308,17 +272,8 @@ fn systemd_hears_of_readiness_and_of_the_new_main_process() {
     let mut gateway = Lineage::start(setup.env("NOTIFY_SOCKET", path.display()));
     assert_eq!(hear(), "READY=1");
     gateway.upgrade();
-    assert_eq!(
-        [hear(), hear()],
-        [
-            format!("MAINPID={}", gateway.present.0),
-            "READY=1".to_owned()
-        ]
-    );
-    assert_eq!(
-        gateway.get("/shared").json()["env"].get("NOTIFY_SOCKET"),
-        None
-    );
+    assert_eq!([hear(), hear()], [format!("MAINPID={}", gateway.present.0), "READY=1".to_owned()]);
+    assert_eq!(gateway.get("/shared").json()["env"].get("NOTIFY_SOCKET"), None);
 }
 
 #[apply(both_drivers)]
@@ -333,17 +288,11 @@ while not os.path.exists('../over.gate'):
     assert kept.getresponse().read() == b'f'
 ";
     let server = Server::named("f");
-    let setup = Setup::new(
-        io,
-        &(proxy_config(&server, "") + "tls: {cert: a.pem, key: a.key}"),
-    );
+    let setup = Setup::new(io, &(proxy_config(&server, "") + "tls: {cert: a.pem, key: a.key}"));
     crate::tls::certify(&setup.sandbox, "a", "a.test");
     let mut gateway = Lineage::start(setup);
     let mut client = gateway.sandbox.command(&PYTHON);
-    let mut client = client
-        .args(["-c", CLIENT, &gateway.address.to_string()])
-        .spawn()
-        .unwrap();
+    let mut client = client.args(["-c", CLIENT, &gateway.address.to_string()]).spawn().unwrap();
     for _ in 0..3 {
         let seen = server.seen().len();
         wait_until("more requests", || server.seen().len() > seen + 3);
@@ -351,10 +300,5 @@ while not os.path.exists('../over.gate'):
     }
     gateway.sandbox.open_gate("over");
     assert!(client.wait().unwrap().success());
-    assert!(
-        server
-            .seen()
-            .iter()
-            .all(|it| it.header("x-forwarded-proto") == Some("https"))
-    );
+    assert!(server.seen().iter().all(|it| it.header("x-forwarded-proto") == Some("https")));
 }

@@ -20,14 +20,9 @@ fn both_messages_are_kept_whole_without_their_framing(io: Io) {
 
     let id = reply.header("x-request-id").unwrap();
     let record = gateway.admin(&format!("/api/records/{id}")).ok().json();
-    let facts = [
-        "method", "target", "host", "status", "function", "route", "whole",
-    ]
-    .map(|it| &record[it]);
-    assert_eq!(
-        json!(facts),
-        json!(["PUT", "/a?b=c", "h", 201, "f", "/*", true])
-    );
+    let facts =
+        ["method", "target", "host", "status", "function", "route", "whole"].map(|it| &record[it]);
+    assert_eq!(json!(facts), json!(["PUT", "/a?b=c", "h", 201, "f", "/*", true]));
     assert_eq!(
         record["request"]["headers"],
         json!([{"name": "X-A", "value": "1"}, {"name": "X-A", "value": "2"}])
@@ -35,10 +30,7 @@ fn both_messages_are_kept_whole_without_their_framing(io: Io) {
     assert_eq!(record["request"]["body"], json!({"base64": "b25l/w=="}));
     assert_eq!(record["reply"]["message"]["body"], "until the close");
     let shown = gateway.output(&["records", id]);
-    assert!(
-        shown.contains("> PUT http://h/a?b=c\n") && shown.contains("< X-B: 3\n"),
-        "{shown}"
-    );
+    assert!(shown.contains("> PUT http://h/a?b=c\n") && shown.contains("< X-B: 3\n"), "{shown}");
 }
 
 #[apply(both_drivers)]
@@ -53,27 +45,15 @@ fn a_large_body_passes_whole_and_is_kept_up_to_its_limit(io: Io) {
     let gateway = Gateway::proxy(io, &echo, "record: {maxBody: 300KB}");
     for (length, extent) in [(300_000, "whole"), (300_001, "cut"), (3_000_000, "cut")] {
         let body = &"0123456".repeat(length)[..length];
-        assert!(
-            gateway
-                .connect()
-                .send_post("/", body.as_bytes())
-                .reply()
-                .text()
-                == body
-        );
+        assert!(gateway.connect().send_post("/", body.as_bytes()).reply().text() == body);
         let record = &gateway.records()[0];
         for message in [&record["request"], &record["reply"]["message"]] {
-            assert_eq!(
-                json!([message["extent"], message["length"]]),
-                json!([extent, length])
-            );
+            assert_eq!(json!([message["extent"], message["length"]]), json!([extent, length]));
             assert!(message["body"] == body[..300_000]);
         }
     }
     assert!(
-        gateway
-            .refusal(&["replay", &gateway.newest_id(), "--force"])
-            .contains("not kept whole")
+        gateway.refusal(&["replay", &gateway.newest_id(), "--force"]).contains("not kept whole")
     );
     gateway.wait_for_metric("fngate_records_backlog_bytes", 0);
 }
@@ -94,11 +74,7 @@ fn failures_and_tunnels_are_recorded_as_the_client_saw_them(io: Io) {
     }
     gateway.wait_for_metric("fngate_records_stored_total", 3);
     let outcome = |it: &Value| {
-        json!([
-            it["reply"]["status"],
-            it["failure"],
-            it["reply"]["message"]["extent"]
-        ])
+        json!([it["reply"]["status"], it["failure"], it["reply"]["message"]["extent"]])
     };
     let mut outcomes: Vec<_> = gateway.records().iter().map(outcome).collect();
     outcomes.sort_by_key(|it| it[0].as_u64());
@@ -148,44 +124,23 @@ fn a_route_overrules_its_function_and_filters_find_each_record() {
         let listed: Vec<Value> =
             serde_json::from_str(&gateway.output(&[&["records", "--json"], filters].concat()))
                 .unwrap();
-        let listed: Vec<_> = listed
-            .iter()
-            .map(|it| it["target"].as_str().unwrap())
-            .collect();
+        let listed: Vec<_> = listed.iter().map(|it| it["target"].as_str().unwrap()).collect();
         assert_eq!(listed.join(" "), targets, "{filters:?}");
     }
     let first = gateway.admin("/api/records?limit=2").json();
     let second = gateway
-        .admin(&format!(
-            "/api/records?limit=2&after={}",
-            first["next"].as_str().unwrap()
-        ))
+        .admin(&format!("/api/records?limit=2&after={}", first["next"].as_str().unwrap()))
         .json();
-    assert_eq!(
-        json!([second["records"][0]["target"], second["next"]]),
-        json!(["/a", null])
-    );
+    assert_eq!(json!([second["records"][0]["target"], second["next"]]), json!(["/a", null]));
     assert_eq!(gateway.admin("/api/records?status=bad").status(), 400);
     let table = gateway.output(&["records"]);
-    assert!(
-        table
-            .lines()
-            .nth(1)
-            .unwrap()
-            .ends_with("GET /e   unreachable"),
-        "{table}"
-    );
+    assert!(table.lines().nth(1).unwrap().ends_with("GET /e   unreachable"), "{table}");
 
     let archive: Value =
         serde_json::from_str(&gateway.output(&["records", "--har", "--status", "200"])).unwrap();
     let entries = archive["log"]["entries"].as_array().unwrap();
     assert_eq!(entries.len(), 2);
-    assert!(
-        entries[0]["request"]["url"]
-            .as_str()
-            .unwrap()
-            .ends_with("/d")
-    );
+    assert!(entries[0]["request"]["url"].as_str().unwrap().ends_with("/d"));
     assert_eq!(entries[0]["response"]["content"]["text"], "ok");
 }
 
@@ -197,18 +152,10 @@ fn secrets_reach_the_function_and_never_the_disk_or_the_terminal() {
         "POST /visible?token=hush1 HTTP/1.1|Host: h|Authorization: Bearer hush2|X-Tenant: hush3|Content-Length: 20||{\"password\":\"hush4\"}",
     );
     let (mut function, request) = upstream.receive();
-    assert_eq!(
-        format!("{request:?}{}", request.text())
-            .matches("hush")
-            .count(),
-        4
-    );
+    assert_eq!(format!("{request:?}{}", request.text()).matches("hush").count(), 4);
     function.send("HTTP/1.1 200 OK|Set-Cookie: a=hush5|Content-Length: 4||\x1b[2J");
     assert_eq!(client.reply().header("set-cookie"), Some("a=hush5"));
     let shown = gateway.output(&["records", &gateway.newest_id()[..8]]);
-    assert!(
-        shown.matches("[redacted]").count() == 5 && !shown.contains('\x1b'),
-        "{shown}"
-    );
+    assert!(shown.matches("[redacted]").count() == 5 && !shown.contains('\x1b'), "{shown}");
     assert!(gateway.store_holds("/visible") && !gateway.store_holds("hush"));
 }

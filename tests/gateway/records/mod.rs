@@ -15,8 +15,7 @@ impl Gateway {
     /// Runs a command against this gateway.
     fn command(&self, arguments: &[&str]) -> (Option<i32>, String) {
         let admin = self.admin_address.to_string();
-        self.sandbox
-            .fngate(&[arguments, &["--admin", &admin]].concat())
+        self.sandbox.fngate(&[arguments, &["--admin", &admin]].concat())
     }
 
     #[track_caller]

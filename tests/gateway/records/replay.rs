@@ -17,9 +17,7 @@ fn a_replay_is_the_same_request_but_for_its_mark(io: Io) {
     let id = gateway.newest_id();
     gateway.output(&["replay", &id]);
 
-    let [first, second] = &server.seen()[..] else {
-        panic!("not two requests")
-    };
+    let [first, second] = &server.seen()[..] else { panic!("not two requests") };
     let lasting = |request: &Message| {
         let headers = request
             .headers
@@ -29,19 +27,13 @@ fn a_replay_is_the_same_request_but_for_its_mark(io: Io) {
     };
     assert_eq!(lasting(first), lasting(second));
     assert!(second.body == body);
-    assert_eq!(
-        [first, second].map(|it| it.header("fngate-replay")),
-        [None, Some(&*id)]
-    );
+    assert_eq!([first, second].map(|it| it.header("fngate-replay")), [None, Some(&*id)]);
     assert_eq!(gateway.records()[0]["replayOf"], id);
 }
 
 #[test]
 fn another_function_can_be_compared_with_the_recorded_one() {
-    let (old, new) = (
-        Server::named(r#"{"a":1,"b":2}"#),
-        Server::named(r#"{"a":1,"b":3}"#),
-    );
+    let (old, new) = (Server::named(r#"{"a":1,"b":2}"#), Server::named(r#"{"a":1,"b":3}"#));
     let config = format!(
         "functions:\n  old: {{upstream: '{old}', record: true}}\n  new: {{upstream: '{new}'}}\nroutes:\n  /*: old\n"
     );
@@ -49,22 +41,11 @@ fn another_function_can_be_compared_with_the_recorded_one() {
     gateway.get("/");
     let id = gateway.newest_id();
     let (status, printed) = gateway.command(&["replay", &id, "--to", "new", "--exit-code"]);
-    assert!(
-        status == Some(3) && printed.contains("\n-  \"b\": 2\n+  \"b\": 3\n"),
-        "{printed}"
-    );
+    assert!(status == Some(3) && printed.contains("\n-  \"b\": 2\n+  \"b\": 3\n"), "{printed}");
     let outcome: Value = serde_json::from_str(&gateway.output(&["replay", &id, "--json"])).unwrap();
     assert!(outcome["diff"]["body"].is_null(), "{outcome}");
-    assert!(
-        gateway
-            .refusal(&["replay", &id, "--to", "gone"])
-            .contains("no function \"gone\"")
-    );
-    assert!(
-        gateway
-            .refusal(&["replay", "nothing"])
-            .contains("no record \"nothing\"")
-    );
+    assert!(gateway.refusal(&["replay", &id, "--to", "gone"]).contains("no function \"gone\""));
+    assert!(gateway.refusal(&["replay", "nothing"]).contains("no record \"nothing\""));
     assert_eq!([old.seen().len(), new.seen().len()], [2, 1]);
 }
 
@@ -83,12 +64,7 @@ fn neither_a_replay_nor_a_forged_mark_gets_past_auth() {
     );
     let key = "a-key-that-is-long-enough-to-be-taken";
     let gateway = Setup::new(ANY, &config).env("KEY", key).start();
-    gateway
-        .send(&format!(
-            "GET /guarded?sig=s HTTP/1.1|Host: h|X-Api-Key: {key}||"
-        ))
-        .reply()
-        .ok();
+    gateway.send(&format!("GET /guarded?sig=s HTTP/1.1|Host: h|X-Api-Key: {key}||")).reply().ok();
     let id = gateway.newest_id();
     let forged = |path| {
         gateway
@@ -103,18 +79,11 @@ fn neither_a_replay_nor_a_forged_mark_gets_past_auth() {
 
     assert!(gateway.refusal(&["replay", &id]).contains("--set"));
     let bare = gateway.output(&["replay", &id, "--force"]);
-    assert!(
-        bare.contains("+status 401") && bare.contains("X-Api-Key was redacted"),
-        "{bare}"
-    );
+    assert!(bare.contains("+status 401") && bare.contains("X-Api-Key was redacted"), "{bare}");
     assert_eq!(guarded.seen().len(), 1);
-    gateway
-        .sandbox
-        .write("site/headers", format!("\u{feff}X-Api-Key: {key}\r\n\r\n"));
+    gateway.sandbox.write("site/headers", format!("\u{feff}X-Api-Key: {key}\r\n\r\n"));
     assert!(
-        gateway
-            .output(&["replay", &id, "-H", "@headers", "--set", "sig=a b"])
-            .contains(": 200 in")
+        gateway.output(&["replay", &id, "-H", "@headers", "--set", "sig=a b"]).contains(": 200 in")
     );
     assert_eq!(guarded.last().target(), "/guarded?sig=a+b");
 }
@@ -123,11 +92,7 @@ fn neither_a_replay_nor_a_forged_mark_gets_past_auth() {
 fn a_lease_token_in_a_path_is_not_kept_and_can_be_supplied() {
     let config = process_config("", "scope: lease, record: true") + "leases: {inUrl: true}\n";
     let gateway = Gateway::serve(ANY, &config);
-    let lease = gateway
-        .connect()
-        .send_post("/_fngate/leases", b"")
-        .reply()
-        .json();
+    let lease = gateway.connect().send_post("/_fngate/leases", b"").reply().json();
     let token = lease["token"].as_str().unwrap();
     gateway.get(&format!("/_fngate/l/{token}/x")).ok();
     let id = gateway.newest_id();

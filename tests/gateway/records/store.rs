@@ -21,9 +21,7 @@ fn records_outlast_a_stop_and_a_crash_until_they_are_too_old() {
     let gateway = Setup::within(ANY, gateway.crash()).start();
     assert_eq!(gateway.records().len(), 2);
 
-    let gateway = Setup::within(ANY, stop(gateway))
-        .flag("--record-age", "1s")
-        .start();
+    let gateway = Setup::within(ANY, stop(gateway)).flag("--record-age", "1s").start();
     gateway.get("/young");
     gateway.wait_for_metric("fngate_records_stored_total", 1);
     gateway.wait_for_metric("fngate_records_bytes", 0);
@@ -38,18 +36,12 @@ fn the_oldest_make_room_and_one_that_could_never_fit_is_counted() {
     let gateway = setup.flag("--record-space", "1MiB").start();
     let mut client = gateway.connect();
     for number in 0..100 {
-        client
-            .send_post(&format!("/{number}"), &[b'x'; 50_000])
-            .reply()
-            .ok();
+        client.send_post(&format!("/{number}"), &[b'x'; 50_000]).reply().ok();
     }
     client.send_post("/huge", &vec![b'x'; 1 << 20]).reply().ok();
     let records = gateway.records();
     assert!((10..=20).contains(&records.len()) && records[0]["target"] == "/99");
-    assert_eq!(
-        gateway.metric("fngate_records_dropped_total reason=too_large"),
-        1
-    );
+    assert_eq!(gateway.metric("fngate_records_dropped_total reason=too_large"), 1);
     assert!(gateway.output(&["records"]).contains("warning: 1 "));
     let file = gateway.sandbox.path("state/records.redb");
     let size = fs::metadata(&file).unwrap().len();
@@ -75,10 +67,7 @@ fn a_damaged_store_is_left_alone_and_costs_only_records() {
     gateway.wait_for_log(&["records.redb", "it is damaged"]);
     gateway.get("/second").ok();
     assert!(gateway.refusal(&["records"]).contains("it is damaged"));
-    assert_eq!(
-        gateway.metric("fngate_records_dropped_total reason=store_failed"),
-        1
-    );
+    assert_eq!(gateway.metric("fngate_records_dropped_total reason=store_failed"), 1);
     assert!(fs::read(&file).unwrap() == damaged);
 
     fs::remove_file(&file).unwrap();
@@ -93,9 +82,7 @@ fn both_processes_of_an_upgrade_record() {
     let mut slow = gateway.send_get("/old");
     let (mut old_call, _) = upstream.receive();
     gateway.process.signal(Signal::USR2);
-    wait_until("the successor", || {
-        gateway.log().matches(r#""message":"listening""#).count() == 2
-    });
+    wait_until("the successor", || gateway.log().matches(r#""message":"listening""#).count() == 2);
     let mut quick = gateway.send_get("/new");
     upstream.receive().0.send("HTTP/1.1 204 No Content||");
     quick.reply();

@@ -51,11 +51,7 @@ impl Run {
         let received = Instant::now();
         let mut events = self.events.lock().unwrap();
         let events = events.entry(id.to_owned()).or_default();
-        events.push(Event {
-            seen,
-            sent,
-            received,
-        });
+        events.push(Event { seen, sent, received });
     }
 
     fn call(&self, request: &str, random: &mut Rng) -> Option<(u16, Value)> {
@@ -64,25 +60,14 @@ impl Run {
     }
 
     fn create(&self, has_instance: bool, random: &mut Rng) -> Option<Held> {
-        let ttl = if has_instance || random.u8(..4) == 0 {
-            LONG_TTL
-        } else {
-            SHORT_TTL
-        };
+        let ttl = if has_instance || random.u8(..4) == 0 { LONG_TTL } else { SHORT_TTL };
         let (sent, body) = (Instant::now(), format!(r#"{{"ttl":"{}s"}}"#, ttl.as_secs()));
         let (status, reply) = self.call(&create_request("", &body), random)?;
         assert!(matches!(status, 201 | 503), "{status} {reply}");
         let [id, token] = ["id", "token"].map(|it| reply[it].as_str().map(str::to_owned));
-        let lease = Lease {
-            id: id?,
-            token: token?,
-        };
+        let lease = Lease { id: id?, token: token? };
         self.note(&lease.id, Seen::Granted, sent);
-        Some(Held {
-            lease,
-            ttl,
-            has_instance,
-        })
+        Some(Held { lease, ttl, has_instance })
     }
 
     fn attempt(&self, lease: &Lease, method: &str, random: &mut Rng) {
@@ -97,9 +82,7 @@ impl Run {
         let (status, reply) = self.call(&request, random).unwrap_or((503, Value::Null));
         let seen = match (method, status, reply["reason"].as_str()) {
             ("PUT", 200, _) => Seen::Granted,
-            ("GET", 200, _) => Seen::Served {
-                pid: reply["pid"].as_u64().unwrap(),
-            },
+            ("GET", 200, _) => Seen::Served { pid: reply["pid"].as_u64().unwrap() },
             ("DELETE", 204, _) | (.., Some("lease_ended")) => Seen::Ended,
             ("GET", 410, Some("instance_lost")) => Seen::ToldOfLoss,
             ("GET", 502..=504, _) => Seen::Unanswered,
@@ -121,11 +104,7 @@ impl Run {
             let Some(index) = random.choice(0..held.len()) else {
                 continue;
             };
-            let Held {
-                lease,
-                has_instance,
-                ..
-            } = &held[index];
+            let Held { lease, has_instance, .. } = &held[index];
             match random.u8(..20) {
                 ..12 if *has_instance => self.attempt(lease, "GET", &mut random),
                 ..2 => self.attempt(lease, "DELETE", &mut random),
@@ -173,25 +152,14 @@ fn inflict(
 
 #[test]
 fn the_five_promises_hold_under_random_faults() {
-    let setting = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|it| it.parse::<u64>().unwrap())
-    };
+    let setting = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().unwrap());
     let seed = setting("CHAOS_SEED").unwrap_or(1);
-    let (store, run, mut random) = (
-        Store::start(3),
-        Arc::new(Run::default()),
-        Rng::with_seed(seed),
-    );
+    let (store, run, mut random) =
+        (Store::start(3), Arc::new(Run::default()), Rng::with_seed(seed));
     let hooked = run.clone();
     let hook = Hook::new(move |call| {
         let expired = call["reason"] == "expired";
-        hooked.note(
-            call["id"].as_str().unwrap(),
-            Seen::Hooked { expired },
-            Instant::now(),
-        );
+        hooked.note(call["id"].as_str().unwrap(), Seen::Hooked { expired }, Instant::now());
         200
     });
     let setup = || Setup::new(IO, &config("", &hook.key())).flag("--etcd-session", SESSION);
@@ -208,20 +176,10 @@ fn the_five_promises_hold_under_random_faults() {
         };
         let clients: Vec<_> = (0..CLIENTS).map(spawn).collect();
         use Fault::*;
-        let mut faults = [
-            KillReplica,
-            PauseReplica,
-            CutOffReplica,
-            KillMember,
-            PauseMember,
-            SilenceMember,
-        ];
+        let mut faults =
+            [KillReplica, PauseReplica, CutOffReplica, KillMember, PauseMember, SilenceMember];
         random.shuffle(&mut faults);
-        for &fault in faults
-            .iter()
-            .cycle()
-            .take(setting("CHAOS_FAULTS").unwrap_or(6) as usize)
-        {
+        for &fault in faults.iter().cycle().take(setting("CHAOS_FAULTS").unwrap_or(6) as usize) {
             let (target, span) = (random.usize(..3), ms(random.u64(FAULT_MILLIS)));
             let_pass(ms(random.u64(..1000)));
             println!("seed {seed}: {fault:?} {target} for {span:?}");
@@ -229,20 +187,13 @@ fn the_five_promises_hold_under_random_faults() {
             announce(&replicas);
         }
         drop(stop);
-        clients
-            .into_iter()
-            .flat_map(|it| it.join().unwrap())
-            .collect()
+        clients.into_iter().flat_map(|it| it.join().unwrap()).collect()
     });
 
     // Whatever was granted for long and not deleted is still there, through any replica.
     for (index, Held { lease, .. }) in leases.iter().filter(|it| it.ttl == LONG_TTL).enumerate() {
         let (replica, sent) = (&replicas[index % 3], Instant::now());
-        let seen = if replica.renew(lease) == 200 {
-            Seen::Granted
-        } else {
-            Seen::Ended
-        };
+        let seen = if replica.renew(lease) == 200 { Seen::Granted } else { Seen::Ended };
         run.note(&lease.id, seen, sent);
         run.note(&lease.id, Seen::AskedToEnd, Instant::now());
         assert_eq!(replica.delete(lease), 204);
@@ -255,51 +206,29 @@ fn the_five_promises_hold_under_random_faults() {
             for unknown in long.filter(|it| it["ttlMs"] == LONG_TTL.as_millis() as u64) {
                 let admin = replica.admin_address.to_string();
                 let id = unknown["id"].as_str().unwrap();
-                replica
-                    .sandbox
-                    .fngate(&["leases", "end", id, "--admin", &admin]);
+                replica.sandbox.fngate(&["leases", "end", id, "--admin", &admin]);
             }
         }
         store.list(RECORDS).is_empty()
     });
     for replica in &replicas {
         replica.wait_until_clean();
-        wait_for_value("the processes", vec![replica.process], || {
-            replica.sandbox.processes()
-        });
+        wait_for_value("the processes", vec![replica.process], || replica.sandbox.processes());
     }
     let events = run.events.lock().unwrap().clone();
     for Held { lease, ttl, .. } in &leases {
         let (events, id) = (&events[&lease.id], &lease.id);
-        assert_eq!(
-            history::check(events, *ttl),
-            Ok(()),
-            "seed {seed}, lease {id}: {events:#?}"
-        );
+        assert_eq!(history::check(events, *ttl), Ok(()), "seed {seed}, lease {id}: {events:#?}");
     }
-    let count = |seen| {
-        events
-            .values()
-            .flatten()
-            .filter(|it| it.seen == seen)
-            .count()
-    };
+    let count = |seen| events.values().flatten().filter(|it| it.seen == seen).count();
     let counts = [Seen::Granted, Seen::Ended, Seen::ToldOfLoss].map(count);
-    println!(
-        "{} leases; granted, ended, told of a loss: {counts:?}",
-        leases.len()
-    );
-    assert!(
-        counts[0] > leases.len() && counts[1] > 0,
-        "the load was too thin"
-    );
+    println!("{} leases; granted, ended, told of a loss: {counts:?}", leases.len());
+    assert!(counts[0] > leases.len() && counts[1] > 0, "the load was too thin");
 
     let lease = replicas[0].lease("");
     wait_until("renewals that write nothing", || {
         let revision = store.revision();
-        replicas
-            .iter()
-            .for_each(|it| assert_eq!(it.renew(&lease), 200));
+        replicas.iter().for_each(|it| assert_eq!(it.renew(&lease), 200));
         store.revision() == revision
     });
 }

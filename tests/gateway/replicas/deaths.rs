@@ -13,10 +13,7 @@ fn the_leases_of_a_dead_replica_are_adopted_as_they_are_stored() {
     assert_eq!(heir.delete(&deleted), 204);
     let written_at = || {
         let key = format!("{RECORDS}{}/{}", &idle.id[13..], idle.id);
-        store
-            .call(async |etcd| etcd.get(key.as_str(), None).await)
-            .kvs()[0]
-            .mod_revision()
+        store.call(async |etcd| etcd.get(key.as_str(), None).await).kvs()[0].mod_revision()
     };
     let revision = written_at();
     let sandbox = doomed.crash();

@@ -17,15 +17,11 @@ fn every_call_reaches_the_owner_through_another_replica(io: Io) {
     let revision = store.revision();
     (0..50).for_each(|_| assert_eq!(other.renew(&lease), 200));
     assert_eq!(store.revision(), revision, "renewals write nothing");
-    let forged = Lease {
-        token: format!("{}.{:032x}", lease.id, 7),
-        ..lease.clone()
-    };
+    let forged = Lease { token: format!("{}.{:032x}", lease.id, 7), ..lease.clone() };
     (other.call(&forged, "/a")).assert_failure(401, "client", "lease_token_wrong");
 
-    let upgrade = lease
-        .request("GET", "/a")
-        .replace("||", "|Connection: Upgrade|Upgrade: websocket||");
+    let upgrade =
+        lease.request("GET", "/a").replace("||", "|Connection: Upgrade|Upgrade: websocket||");
     let mut socket = other.send(&upgrade);
     assert_eq!(socket.reply().status(), 101);
     socket.send("ping").expect("ping");
@@ -58,10 +54,7 @@ leases: {{open: true}}
 {more}"
         )
     };
-    let guarded = config(
-        "auth: {keys: [a-key-of-the-owner]}",
-        "trustedProxies: [127.0.0.9]",
-    );
+    let guarded = config("auth: {keys: [a-key-of-the-owner]}", "trustedProxies: [127.0.0.9]");
     let owner = Replica::join(&store, &guarded);
     let setup = Setup::new(IO, &config("", "tls: [{cert: a.pem, key: a.key}]"));
     crate::tls::certify(&setup.sandbox, "a", "a.test");
@@ -76,10 +69,7 @@ leases: {{open: true}}
     };
     assert!(call("127.0.0.8", "").contains("no_credentials"));
 
-    for (from, hops) in [
-        ("127.0.0.8", "127.0.0.8"),
-        ("127.0.0.9", "10.1.1.1, 127.0.0.9"),
-    ] {
+    for (from, hops) in [("127.0.0.8", "127.0.0.8"), ("127.0.0.9", "10.1.1.1, 127.0.0.9")] {
         std::thread::scope(|threads| {
             let reply = threads.spawn(|| call(from, "-H 'X-Api-Key: a-key-of-the-owner'"));
             let (mut function, request) = upstream.receive();
@@ -90,15 +80,8 @@ leases: {{open: true}}
             for secret in ["fngate-lease", "x-api-key", "proxy-authorization"] {
                 assert_eq!(request.header(secret), None);
             }
-            let (reply, id) = (
-                reply.join().unwrap(),
-                request.header("x-request-id").unwrap(),
-            );
-            assert_eq!(
-                reply.matches(&format!("X-Request-Id: {id}")).count(),
-                1,
-                "{reply}"
-            );
+            let (reply, id) = (reply.join().unwrap(), request.header("x-request-id").unwrap());
+            assert_eq!(reply.matches(&format!("X-Request-Id: {id}")).count(), 1, "{reply}");
         });
     }
 }
@@ -131,11 +114,7 @@ fn the_peer_listener_serves_only_replicas_and_passes_nothing_on() {
     let lease = owner.lease("");
     let peer = owner.listening["peer"].as_str().unwrap().parse().unwrap();
     let guess = "Proxy-Authorization: Fngate-Peer guess 127.0.0.1 http id|";
-    for request in [
-        create_request("", ""),
-        create_request(guess, ""),
-        lease.change("DELETE"),
-    ] {
+    for request in [create_request("", ""), create_request(guess, ""), lease.change("DELETE")] {
         let reply = Wire::connect(peer).send(&request).reply();
         reply.assert_failure(403, "client", "not_a_replica");
     }
@@ -154,19 +133,9 @@ fn a_replica_that_finds_no_vacant_partition_has_another_create_for_it() {
     let (store, config) = (Store::start(1), config("", ""));
     let first = Replica::join(&store, &config);
     let mut table = table(&store);
-    let share = table["replicas"]
-        .as_object()
-        .unwrap()
-        .values()
-        .next()
-        .unwrap();
+    let share = table["replicas"].as_object().unwrap().values().next().unwrap();
     let mut rest = share.clone();
-    let is_vacant = |it: &u16| {
-        !share["partitions"]
-            .as_array()
-            .unwrap()
-            .contains(&(*it).into())
-    };
+    let is_vacant = |it: &u16| !share["partitions"].as_array().unwrap().contains(&(*it).into());
     rest["partitions"] = (0..4096).filter(is_vacant).collect();
     table["replicas"]["hoarder"] = rest;
     store.put("/fngate/replicas/members/hoarder", "");

@@ -84,22 +84,10 @@ fn each_broken_promise_is_found() {
     };
     let [expired, deleted] = [true, false].map(|expired| Hooked { expired });
     let [first, other] = [1, 2].map(|pid| Served { pid });
-    assert_eq!(
-        verdict(&[Granted, first, ToldOfLoss, other, expired]),
-        Ok(())
-    );
+    assert_eq!(verdict(&[Granted, first, ToldOfLoss, other, expired]), Ok(()));
     assert_eq!(verdict(&[Granted, Ended, expired]), Err("never early"));
-    assert_eq!(
-        verdict(&[AskedToEnd, Ended, Granted, deleted]),
-        Err("never lost")
-    );
-    assert_eq!(
-        verdict(&[Granted, AskedToEnd, Ended]),
-        Err("always cleaned")
-    );
-    assert_eq!(
-        verdict(&[Granted, AskedToEnd, deleted, expired]),
-        Err("one owner")
-    );
+    assert_eq!(verdict(&[AskedToEnd, Ended, Granted, deleted]), Err("never lost"));
+    assert_eq!(verdict(&[Granted, AskedToEnd, Ended]), Err("always cleaned"));
+    assert_eq!(verdict(&[Granted, AskedToEnd, deleted, expired]), Err("one owner"));
     assert_eq!(verdict(&[Granted, first, other, expired]), Err("one owner"));
 }

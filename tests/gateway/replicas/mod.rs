@@ -36,15 +36,9 @@ impl Replica {
     #[track_caller]
     fn start(store: &Store, setup: Setup) -> Self {
         let links: Vec<_> = store.members.iter().map(|it| it.new_relay()).collect();
-        let endpoints: Vec<_> = links
-            .iter()
-            .map(|it| format!("http://{}", it.address))
-            .collect();
+        let endpoints: Vec<_> = links.iter().map(|it| format!("http://{}", it.address)).collect();
         let setup = setup.flag("--etcd", endpoints.join(","));
-        Self {
-            gateway: Lessor::start(setup.flag("--peer", "127.0.0.1:0")),
-            links,
-        }
+        Self { gateway: Lessor::start(setup.flag("--peer", "127.0.0.1:0")), links }
     }
 
     fn crash(self) -> Sandbox {
@@ -62,11 +56,9 @@ impl Replica {
     /// Repeats a request for as long as it gets 503, as clients are told to.
     #[track_caller]
     fn insist(&self, request: &str) -> Message {
-        eventually("an answer other than 503", || {
-            match self.send(request).reply() {
-                reply if reply.status() == 503 => Err(reply.text()),
-                reply => Ok(reply),
-            }
+        eventually("an answer other than 503", || match self.send(request).reply() {
+            reply if reply.status() == 503 => Err(reply.text()),
+            reply => Ok(reply),
         })
     }
 

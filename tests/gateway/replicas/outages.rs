@@ -12,10 +12,7 @@ fn stall(meanwhile: impl Fn(&Store)) {
     let (store, hook) = (Store::start(1), Hook::new(|_| 200));
     let config = config("", &hook.key());
     let replicas = [(); 2].map(|()| Replica::join(&store, &config));
-    let leases: Vec<_> = replicas
-        .iter()
-        .flat_map(|it| it.many_leases(50, TTL))
-        .collect();
+    let leases: Vec<_> = replicas.iter().flat_map(|it| it.many_leases(50, TTL)).collect();
     let (leaver, stayers) = leases.split_first().unwrap();
     let (has_left, is_over) = (AtomicBool::new(false), AtomicBool::new(false));
     thread::scope(|threads| {
@@ -23,9 +20,7 @@ fn stall(meanwhile: impl Fn(&Store)) {
             let mut clients = replicas.each_ref().map(|it| it.connect());
             while !is_over.load(Ordering::Relaxed) {
                 for lease in &leases[usize::from(has_left.load(Ordering::Relaxed))..] {
-                    let reply = clients[fastrand::usize(..2)]
-                        .send(&lease.change("PUT"))
-                        .reply();
+                    let reply = clients[fastrand::usize(..2)].send(&lease.change("PUT")).reply();
                     assert!(matches!(reply.status(), 200 | 503), "{}", reply.text());
                 }
                 let_pass(ms(500));
@@ -41,14 +36,8 @@ fn stall(meanwhile: impl Fn(&Store)) {
             assert_eq!(warm(), instances);
             let_pass(ms(1000));
         }
-        assert_eq!(
-            replicas[0].send(&stayers[0].change("PUT")).reply().status(),
-            503
-        );
-        assert!(
-            left.is_running() && hook.ended().is_empty(),
-            "expiry pauses"
-        );
+        assert_eq!(replicas[0].send(&stayers[0].change("PUT")).reply().status(), 503);
+        assert!(left.is_running() && hook.ended().is_empty(), "expiry pauses");
         replicas.iter().for_each(Replica::cut_off);
         store.members[0].signal(Signal::CONT);
         meanwhile(&store);
@@ -56,14 +45,9 @@ fn stall(meanwhile: impl Fn(&Store)) {
 
         left.wait_until_reaped();
         wait_for_value("the records", 99, || store.list(RECORDS).len());
-        stayers
-            .iter()
-            .for_each(|it| assert_eq!(replicas[1].renew(it), 200));
+        stayers.iter().for_each(|it| assert_eq!(replicas[1].renew(it), 200));
         assert_eq!(warm(), instances);
-        assert_eq!(
-            hook.ended(),
-            [(leaver.id.clone(), "expired".to_owned())].into()
-        );
+        assert_eq!(hook.ended(), [(leaver.id.clone(), "expired".to_owned())].into());
     });
 }
 
@@ -96,12 +80,8 @@ fn a_record_that_goes_missing_is_written_again_and_a_damaged_one_is_left_alone()
 #[test]
 fn a_replica_catches_up_on_history_that_is_gone() {
     let (store, config) = (Store::start(1), config("", ""));
-    let start = |session| {
-        Replica::start(
-            &store,
-            Setup::new(IO, &config).flag("--etcd-session", session),
-        )
-    };
+    let start =
+        |session| Replica::start(&store, Setup::new(IO, &config).flag("--etcd-session", session));
     let [watcher, a, b] = ["60s", "5s", "2s"].map(start);
     let (of_a, of_b) = (a.lease(""), b.lease(""));
     let instance = watcher.instance(&of_b);
@@ -109,9 +89,7 @@ fn a_replica_catches_up_on_history_that_is_gone() {
 
     watcher.cut_off();
     drop(a);
-    wait_for_value("the shares", 2, || {
-        table(&store)["replicas"].as_object().unwrap().len()
-    });
+    wait_for_value("the shares", 2, || table(&store)["replicas"].as_object().unwrap().len());
     let c = start("5s");
     let of_c = c.lease("");
     store.compact();

@@ -24,18 +24,11 @@ fn a_secured_store_takes_a_certificate_a_password_and_a_prefix() {
             .flag("--etcd-user", "root")
     };
     let first = Lessor::start(setup().env("FNGATE_ETCD_PASSWORD", PASSWORD));
-    store
-        .folder
-        .write("password", format!("\u{feff}{PASSWORD}\r\n"));
+    store.folder.write("password", format!("\u{feff}{PASSWORD}\r\n"));
     let second = Lessor::start(setup().flag("--etcd-password-file", file("password")));
     let reply = second.call(&first.lease(""), "/a").ok();
     assert!(!reply.text().contains(PASSWORD) && !first.log().contains(PASSWORD));
-    assert!(
-        store
-            .list("/")
-            .keys()
-            .all(|key| key.starts_with("/blue/fngate/"))
-    );
+    assert!(store.list("/").keys().all(|key| key.starts_with("/blue/fngate/")));
 
     assert_refused(setup(), "needs FNGATE_ETCD_PASSWORD");
     let guessing = || setup().env("FNGATE_ETCD_PASSWORD", "guess");
@@ -69,9 +62,7 @@ fn a_replica_waits_for_etcd_and_can_be_stopped_meanwhile() {
     let relay = &store.members[0].relay;
     relay.cut();
     let [mut stopped, patient] = [(); 2].map(|()| {
-        let launched = Setup::new(IO, &config("", ""))
-            .flag("--etcd", relay.address)
-            .spawn();
+        let launched = Setup::new(IO, &config("", "")).flag("--etcd", relay.address).spawn();
         launched.wait_for_log(&["etcd at", "failed"]);
         launched
     });

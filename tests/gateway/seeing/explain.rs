@@ -40,33 +40,20 @@ fn it_names_the_winner_and_why_each_other_route_lost() {
         json!([
             ["POST /items/7", "it takes only POST"],
             ["/items/{n:[0-9]+}", "the winner names the method"],
-            [
-                "/items/{id}",
-                "at segment 2, a constrained variable beats a variable"
-            ],
-            [
-                "/items/*",
-                "at segment 2, a constrained variable beats `/*`"
-            ],
+            ["/items/{id}", "at segment 2, a constrained variable beats a variable"],
+            ["/items/*", "at segment 2, a constrained variable beats `/*`"],
             ["/*", "at segment 1, literal text beats `/*`"],
             ["shop.test/items/*", "it is for the host shop.test"],
         ])
     );
     let hosted = explain(&sandbox, &["GET", "Shop.test:8888/items/7"]);
     assert_eq!(hosted["route"], "shop.test/items/*");
-    assert_eq!(
-        explain(&sandbox, &["GET", "/a/%2e%2e/b"])["answer"]["status"],
-        400
-    );
+    assert_eq!(explain(&sandbox, &["GET", "/a/%2e%2e/b"])["answer"]["status"], 400);
 
     let (_, text) = sandbox.fngate(&["explain", "GET", "/items/a/b c?x"]);
     assert_has(&text, &["to f (75%), g (25%)", "GET /a/b%20c?x HTTP/1.1"]);
     assert!(!sandbox.path("site/.fngate").exists());
-    for wrong in [
-        &["G T", "/"][..],
-        &["GET", "http://"],
-        &["GET", "/", "-H", "a"],
-    ] {
+    for wrong in [&["G T", "/"][..], &["GET", "http://"], &["GET", "/", "-H", "a"]] {
         let (status, text) = sandbox.fngate(&[&["explain"], wrong].concat());
         assert!(status == Some(1) && text.starts_with("error: "), "{text}");
     }
@@ -82,29 +69,18 @@ fn it_shows_what_a_function_really_receives_in_both_dialects() {
         trigger("long", "prefix: /t/"),
         trigger("short", "prefix: /"),
     ];
-    setup
-        .sandbox
-        .write("site/specs/all.yaml", triggers.concat());
+    setup.sandbox.write("site/specs/all.yaml", triggers.concat());
     let gateway = setup.start();
     for target in ["/own/a%2Fb?x=1", "/t/Ada?x=1", "/t/deep/er"] {
         let forged = "x-forwarded-host: forged";
-        let told = explain(
-            &gateway.sandbox,
-            &["GET", &format!("http://a{target}"), "-H", forged],
-        );
-        gateway
-            .send(&format!("GET {target} HTTP/1.1|Host: a|{forged}||"))
-            .reply()
-            .ok();
+        let told = explain(&gateway.sandbox, &["GET", &format!("http://a{target}"), "-H", forged]);
+        gateway.send(&format!("GET {target} HTTP/1.1|Host: a|{forged}||")).reply().ok();
         let (told, seen) = (&told["forwarded"], server.last());
         assert_eq!(told["line"], seen.line);
         let told: Vec<(String, String)> = serde_json::from_value(told["headers"].clone()).unwrap();
         let steady = |(name, value): (String, String)| match name.to_lowercase() {
             name if name.ends_with("request-id") || name == "traceparent" => name,
-            name => format!(
-                "{name}: {}",
-                value.replace("<instance>", &server.to_string())
-            ),
+            name => format!("{name}: {}", value.replace("<instance>", &server.to_string())),
         };
         assert_eq!(
             told.into_iter().map(steady).collect::<Vec<_>>(),

@@ -56,13 +56,7 @@ fn stop(mut gateway: Gateway) {
 
 #[track_caller]
 fn succeed(command: &mut std::process::Command) {
-    let output = command
-        .output()
-        .expect("the program, which tests/run installs");
+    let output = command.output().expect("the program, which tests/run installs");
     let printed = [output.stdout, output.stderr].concat();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&printed)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&printed));
 }

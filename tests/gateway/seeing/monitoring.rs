@@ -47,16 +47,7 @@ fn prometheus_takes_every_query_and_raises_each_alert() {
     assert!(rules[10].is_object());
     let file = json!({"groups": [{"name": "dashboard", "rules": rules}]});
     sandbox.write("site/queries.json", file.to_string());
-    succeed(
-        sandbox
-            .command("promtool")
-            .args(["check", "rules", "queries.json"]),
-    );
+    succeed(sandbox.command("promtool").args(["check", "rules", "queries.json"]));
     let cases = in_project("tests/gateway/seeing/alerts_test.yaml");
-    succeed(
-        sandbox
-            .command("promtool")
-            .args(["test", "rules"])
-            .arg(cases),
-    );
+    succeed(sandbox.command("promtool").args(["test", "rules"]).arg(cases));
 }

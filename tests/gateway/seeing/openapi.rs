@@ -46,14 +46,8 @@ impl Session {
 
     fn use_records(&mut self) {
         let id = eventually("a record", || {
-            let page = self.admin(
-                "GET /api/records?function=f&status=2xx&since=1h&limit=1",
-                200,
-            );
-            page["records"][0]["id"]
-                .as_str()
-                .map(String::from)
-                .ok_or(page.clone())
+            let page = self.admin("GET /api/records?function=f&status=2xx&since=1h&limit=1", 200);
+            page["records"][0]["id"].as_str().map(String::from).ok_or(page.clone())
         });
         self.admin("GET /api/records?full=true", 200);
         self.admin("GET /api/records?status=bad", 400);
@@ -61,12 +55,7 @@ impl Session {
         self.admin("GET /api/records/none", 404);
         let amendments = r#"{"to":"f","headers":[{"name":"a","value":"b"}],"timeoutMs":20000}"#;
         for (body, status) in [(amendments, 200), ("[1", 400), (r#"{"to":"none"}"#, 404)] {
-            self.send(
-                &format!("POST /api/records/{id}/replay"),
-                TOKEN,
-                body,
-                status,
-            );
+            self.send(&format!("POST /api/records/{id}/replay"), TOKEN, body, status);
         }
         self.admin("DELETE /api/records", 200);
     }
@@ -88,18 +77,10 @@ impl Session {
         self.admin(&format!("GET /api/leases?after={id}"), 200);
         self.admin("GET /api/leases?limit=0", 400);
         self.admin("GET /api/functions", 200);
-        for (method, fields, status) in [
-            ("PUT", "", 401),
-            ("PUT", &token, 200),
-            ("DELETE", &token, 204),
-            ("PUT", &token, 404),
-        ] {
-            self.send(
-                &format!("{method} /_fngate/leases/{id}"),
-                fields,
-                "",
-                status,
-            );
+        for (method, fields, status) in
+            [("PUT", "", 401), ("PUT", &token, 200), ("DELETE", &token, 204), ("PUT", &token, 404)]
+        {
+            self.send(&format!("{method} /_fngate/leases/{id}"), fields, "", status);
         }
         self.admin(&format!("DELETE /api/leases/{other}"), 200);
     }
@@ -110,10 +91,7 @@ fn the_file_describes_what_the_server_does() {
     let setup = Setup::new(ANY_DRIVER, CONFIG).env("FNGATE_ADMIN_TOKEN", "sesame");
     let sandbox = setup.sandbox.clone();
     sandbox.write("site/specs/t.yaml", trigger("t", "relativeurl: /t"));
-    let mut session = Session {
-        gateway: setup.start(),
-        exchanges: Vec::new(),
-    };
+    let mut session = Session { gateway: setup.start(), exchanges: Vec::new() };
     for path in ["/f", "/broken", "/nowhere"] {
         session.gateway.get(path);
     }

@@ -64,20 +64,14 @@ routes: {{/f: f, /own: own, '/{MARKUP}': f}}"
     page.wait_to_show("[data-name=f]", &["1 ready", "s / "]);
     gateway.get(&format!("/x{MARKUP}"));
     page.wait_to_show("#failures", &["no route takes", MARKUP]);
-    let lease = gateway
-        .send("POST /_fngate/leases HTTP/1.1|Host: a||")
-        .reply()
-        .json();
+    let lease = gateway.send("POST /_fngate/leases HTTP/1.1|Host: a||").reply().json();
     page.wait_to_show("#leases", &[lease["id"].as_str().unwrap()]);
     page.click("[data-name=f] button");
     page.wait_to_show("#detail", &["1 start", MARKUP]);
     gateway.get("/f?print=0").ok();
     page.wait_to_show("#output", &[MARKUP, "a line on standard error"]);
 
-    assert_eq!(
-        page.run("[document.title, $('marquee')]"),
-        json!(["fngate", null])
-    );
+    assert_eq!(page.run("[document.title, $('marquee')]"), json!(["fngate", null]));
     let markup = "try { $('h1').innerHTML = '<b>' } catch (error) { error.name }";
     assert_eq!(page.run(markup), "TypeError");
     let origins =
@@ -93,10 +87,7 @@ fn it_asks_for_the_token_and_pages_through_ten_thousand_functions() {
     let all = |line: &dyn Fn(usize) -> String| (0..10_000).map(line).collect::<String>();
     let functions = all(&|n| format!("  f{n:04}: {{upstream: '{server}'}}\n"));
     let routes = all(&|n| format!("  /r{n:04}: f{n:04}\n"));
-    let setup = Setup::new(
-        ANY_DRIVER,
-        &format!("functions:\n{functions}routes:\n{routes}"),
-    );
+    let setup = Setup::new(ANY_DRIVER, &format!("functions:\n{functions}routes:\n{routes}"));
     let gateway = setup.env("FNGATE_ADMIN_TOKEN", "sesame").start();
     gateway.get("/r7777").ok();
     for path in ["/", "/api/status", "/api/logs"] {

@@ -41,11 +41,7 @@ fn each_wait_is_booked_under_its_cause(io: Io) {
 #[test]
 fn the_flag_says_who_is_told() {
     let server = Server::named("ok");
-    let requests = [
-        "",
-        "Fngate-Timing: 1|",
-        "Fngate-Timing: 1|X-Forwarded-For: 192.0.2.1|",
-    ];
+    let requests = ["", "Fngate-Timing: 1|", "Fngate-Timing: 1|X-Forwarded-For: 192.0.2.1|"];
     for (policy, expected) in [
         ("off", [false, false, false]),
         ("local", [false, true, false]),
@@ -55,9 +51,7 @@ fn the_flag_says_who_is_told() {
         let setup = Setup::new(ANY_DRIVER, &proxy_config(&server, ""));
         let gateway = setup.flag("--server-timing", policy).start();
         let told = requests.map(|fields| {
-            let reply = gateway
-                .send(&format!("GET / HTTP/1.1|Host: a|{fields}|"))
-                .reply();
+            let reply = gateway.send(&format!("GET / HTTP/1.1|Host: a|{fields}|")).reply();
             reply.header("server-timing").is_some()
         });
         assert_eq!(told, expected, "{policy}");

@@ -23,11 +23,7 @@ impl Collector {
             .args(options.split(' '))
             .stdout(File::create(home.path("spans")).unwrap())
             .spawn();
-        let mut collector = Self {
-            child: child.unwrap(),
-            home,
-            address: String::new(),
-        };
+        let mut collector = Self { child: child.unwrap(), home, address: String::new() };
         let port = eventually("the collector's port", || collector.lines().pop().ok_or(()));
         collector.address = format!("127.0.0.1:{port}");
         collector
@@ -68,10 +64,7 @@ fn without_an_exporter_context_passes_untouched() {
     gateway.get("/").ok();
     assert_eq!(server.last().header("traceparent"), None);
     gateway.send(&traced("/", "01")).reply().ok();
-    assert_eq!(
-        server.last().values("traceparent"),
-        [format!("00-{TRACE}-{CALLER}-01")]
-    );
+    assert_eq!(server.last().values("traceparent"), [format!("00-{TRACE}-{CALLER}-01")]);
 }
 
 #[test]
@@ -82,14 +75,8 @@ fn either_protocol_delivers_a_span_between_caller_and_function() {
         let config = proxy_config(&server, "").replace("/*:", "GET /items/{id}:");
         let gateway = exporting(Setup::new(ANY_DRIVER, &config), &collector.address)
             .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
-            .env(
-                "OTEL_EXPORTER_OTLP_HEADERS",
-                "Authorization=Bearer%20s3cret",
-            )
-            .env(
-                "OTEL_RESOURCE_ATTRIBUTES",
-                "service.name=overruled, team=a%2Cb",
-            )
+            .env("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer%20s3cret")
+            .env("OTEL_RESOURCE_ATTRIBUTES", "service.name=overruled, team=a%2Cb")
             .env("OTEL_SERVICE_NAME", "shop")
             .start();
         gateway.send(&traced("/items/7?q", "01")).reply().ok();
@@ -108,10 +95,7 @@ fn either_protocol_delivers_a_span_between_caller_and_function() {
             ])
         );
         assert_eq!(
-            pick(
-                &span,
-                "url.scheme url.path http.response.status_code faas.invoked_name"
-            ),
+            pick(&span, "url.scheme url.path http.response.status_code faas.invoked_name"),
             json!(["http", "/items/7", 200, "f"])
         );
         assert_eq!(span["headers"]["authorization"], "Bearer s3cret");
@@ -129,36 +113,22 @@ fn either_protocol_delivers_a_span_between_caller_and_function() {
 fn only_sampled_requests_are_exported_in_batches_and_at_exit(io: Io) {
     let collector = Collector::start(Sandbox::new(), "http");
     let server = Server::named("ok");
-    let gateway = exporting(
-        Setup::new(io, &proxy_config(&server, "")),
-        &collector.address,
-    )
-    .env("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
-    .env("OTEL_TRACES_SAMPLER_ARG", 0)
-    .env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 3)
-    .env("OTEL_BSP_SCHEDULE_DELAY", 3_600_000)
-    .start();
+    let gateway = exporting(Setup::new(io, &proxy_config(&server, "")), &collector.address)
+        .env("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+        .env("OTEL_TRACES_SAMPLER_ARG", 0)
+        .env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 3)
+        .env("OTEL_BSP_SCHEDULE_DELAY", 3_600_000)
+        .start();
     for request in [traced("/no", "00"), traced("/no", "invalid")] {
         gateway.send(&request).reply().ok();
-        assert!(
-            server
-                .last()
-                .header("traceparent")
-                .unwrap()
-                .ends_with("-00")
-        );
+        assert!(server.last().header("traceparent").unwrap().ends_with("-00"));
     }
     assert_eq!(server.last().header("tracestate"), None);
     (0..4).for_each(|_| _ = gateway.send(&traced("/yes", "01")).reply().ok());
     collector.spans(3);
     stop(gateway);
-    let told: Value = (collector.spans(4).iter())
-        .map(|it| pick(it, "url.path batch"))
-        .collect();
-    assert_eq!(
-        told,
-        json!([["/yes", 3], ["/yes", 3], ["/yes", 3], ["/yes", 1]])
-    );
+    let told: Value = (collector.spans(4).iter()).map(|it| pick(it, "url.path batch")).collect();
+    assert_eq!(told, json!([["/yes", 3], ["/yes", 3], ["/yes", 3], ["/yes", 1]]));
 }
 
 #[test]
@@ -212,11 +182,7 @@ fn fission_bundle_takes_the_charts_variables_and_exports_unsampled_errors() {
     namespace.trigger("broken", "f", json!({}));
     let pod = Upstream::tcp().serve(|mut wire, _| {
         while wire.has_more() {
-            let status = wire
-                .request()
-                .header("x-status")
-                .unwrap_or("200")
-                .to_owned();
+            let status = wire.request().header("x-status").unwrap_or("200").to_owned();
             wire.send(&format!("HTTP/1.1 {status} Status|Content-Length: 0||"));
         }
     });
@@ -227,9 +193,7 @@ fn fission_bundle_takes_the_charts_variables_and_exports_unsampled_errors() {
         .env("OTEL_TRACES_SAMPLER_ARG", "0")
         .start();
     router.get("/broken").ok();
-    router
-        .send("GET /broken HTTP/1.1|Host: a|X-Status: 500||")
-        .reply();
+    router.send("GET /broken HTTP/1.1|Host: a|X-Status: 500||").reply();
     stop(router);
     let spans = collector.lines().into_iter();
     let told = spans.filter(|it| it["kind"] == "SPAN_KIND_SERVER");

@@ -40,12 +40,7 @@ impl Browser {
             .envs(["HOME", "TMPDIR"].map(|name| (name, home.path("site"))))
             .stdin(OwnedFd::from(theirs))
             .spawn();
-        Self {
-            child: child.unwrap(),
-            pipe: BufReader::new(ours),
-            calls: 0,
-            _home: home,
-        }
+        Self { child: child.unwrap(), pipe: BufReader::new(ours), calls: 0, _home: home }
     }
 
     /// Returns once the page has loaded.

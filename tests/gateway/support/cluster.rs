@@ -13,9 +13,7 @@ use tokio::runtime::Runtime;
 use super::{Gateway, Io, PYTHON, Sandbox, Setup, wait_until};
 
 const READ: [&str; 3] = ["get", "list", "watch"];
-const WRITE: [&str; 7] = [
-    "get", "list", "watch", "create", "update", "patch", "delete",
-];
+const WRITE: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
 
@@ -39,9 +37,7 @@ impl Cluster {
         let line = line.expect("etcd and kube-apiserver on PATH, where tests/run puts them");
         let access: Value = serde_json::from_str(&line.unwrap()).unwrap();
 
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime: &Runtime = Box::leak(Box::new(runtime.unwrap()));
         std::thread::spawn(|| runtime.block_on(std::future::pending::<()>()));
         let client = runtime.block_on(async {
@@ -50,12 +46,7 @@ impl Cluster {
             let config = kube::Config::from_custom_kubeconfig(file, &options).await;
             kube::Client::try_from(config.unwrap()).unwrap()
         });
-        Self {
-            _script: script,
-            access,
-            runtime,
-            client,
-        }
+        Self { _script: script, access, runtime, client }
     }
 
     /// `host:port`
@@ -70,11 +61,7 @@ impl Cluster {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
-        let body = if body.is_null() {
-            Vec::new()
-        } else {
-            body.to_string().into()
-        };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
         let request = http::Request::builder().method(method).uri(path);
         let request = request.header("content-type", content_type).body(body);
         match self.runtime.block_on(self.client.request(request.unwrap())) {
@@ -93,12 +80,7 @@ pub struct Namespace {
 impl Namespace {
     pub fn new() -> Self {
         let namespace = Self::of_fission_1_27();
-        namespace.allow(
-            "Role",
-            "fission.io",
-            "functionaliases functionversions",
-            &READ,
-        );
+        namespace.allow("Role", "fission.io", "functionaliases functionversions", &READ);
         namespace
     }
 
@@ -228,14 +210,9 @@ impl Namespace {
     pub fn router_through(&self, io: Io, executor: impl Display, address: impl Display) -> Setup {
         let (ca, token) = (&CLUSTER.access["ca"], &CLUSTER.access["token"]);
         let cluster = json!({"server": format!("https://{address}"), "certificate-authority": ca});
-        router_setup(
-            io,
-            executor,
-            cluster,
-            json!({"token": token, "as": self.name}),
-        )
-        .env("POD_NAMESPACE", &self.name)
-        .env("FISSION_DEFAULT_NAMESPACE", &self.name)
+        router_setup(io, executor, cluster, json!({"token": token, "as": self.name}))
+            .env("POD_NAMESPACE", &self.name)
+            .env("FISSION_DEFAULT_NAMESPACE", &self.name)
     }
 }
 
@@ -250,10 +227,7 @@ pub fn router_setup(io: Io, executor: impl Display, cluster: Value, user: Value)
     });
     let sandbox = Sandbox::new();
     sandbox.write("kubeconfig", kubeconfig.to_string());
-    let url = format!(
-        "http://{}",
-        executor.to_string().trim_start_matches("http://")
-    );
+    let url = format!("http://{}", executor.to_string().trim_start_matches("http://"));
     Setup::within(io, sandbox.clone())
         .bundle(&["--routerPort", "8888", "--executorUrl", &url])
         .flag("--internal", "127.0.0.1:0")

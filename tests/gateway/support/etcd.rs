@@ -88,11 +88,7 @@ impl Store {
                 process: Mutex::new((command, child)),
             }
         };
-        let store = Self {
-            members: names.into_iter().map(start).collect(),
-            folder,
-            options,
-        };
+        let store = Self { members: names.into_iter().map(start).collect(), folder, options };
         store.revision();
         store
     }

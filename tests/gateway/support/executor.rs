@@ -45,11 +45,7 @@ impl MockExecutor {
                 }
             }
         });
-        Self {
-            server,
-            calls,
-            lookups,
-        }
+        Self { server, calls, lookups }
     }
 
     pub fn url(&self) -> String {
@@ -73,11 +69,9 @@ impl MockExecutor {
 
     #[track_caller]
     pub fn wait_for(&self, count: usize, path: &str) -> Vec<Value> {
-        eventually(&format!("{count} calls to {path}"), || {
-            match self.calls(path) {
-                calls if calls.len() == count => Ok(calls),
-                calls => Err(calls.len()),
-            }
+        eventually(&format!("{count} calls to {path}"), || match self.calls(path) {
+            calls if calls.len() == count => Ok(calls),
+            calls => Err(calls.len()),
         })
     }
 }
@@ -90,8 +84,7 @@ impl Lookup {
     /// `head` is a status, and then any headers, each after a `|`.
     pub fn reply(self, head: &str, body: &str) {
         let (head, length) = (head.replace('|', "\r\n"), body.len());
-        _ = (self.answer).send(format!(
-            "HTTP/1.1 {head}\r\nContent-Length: {length}\r\n\r\n{body}"
-        ));
+        _ = (self.answer)
+            .send(format!("HTTP/1.1 {head}\r\nContent-Length: {length}\r\n\r\n{body}"));
     }
 }

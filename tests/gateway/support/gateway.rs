@@ -109,9 +109,7 @@ impl Gateway {
     pub fn metric(&self, selector: &str) -> u64 {
         let mut words = selector.split(' ');
         let name = words.next();
-        let labels: Vec<_> = words
-            .map(|label| label.replacen('=', "=\"", 1) + "\"")
-            .collect();
+        let labels: Vec<_> = words.map(|label| label.replacen('=', "=\"", 1) + "\"").collect();
         let page = self.admin("/metrics").ok().text();
         page.lines()
             .filter(|line| line.split(['{', ' ']).next() == name)
@@ -166,9 +164,7 @@ impl Gateway {
     pub fn expect_clean_exit(&mut self) {
         self.ended = true;
         assert_eq!(self.launched.wait_for_exit(), Some(0));
-        wait_for_value("the processes left behind", Vec::new(), || {
-            self.sandbox.processes()
-        });
+        wait_for_value("the processes left behind", Vec::new(), || self.sandbox.processes());
         assert!(!self.log().contains("panicked"));
     }
 }
@@ -193,9 +189,7 @@ impl Drop for Gateway {
             // Pooled connections and instances hold descriptors by right, until their function goes.
             self.reload("functions: {}\nroutes: {}\n");
             self.wait_for_first_descriptors();
-            wait_for_value("the processes", vec![self.process], || {
-                self.sandbox.processes()
-            });
+            wait_for_value("the processes", vec![self.process], || self.sandbox.processes());
         }
         self.process.signal(Signal::TERM);
         self.expect_clean_exit();

@@ -16,11 +16,7 @@ pub struct Message {
 impl Message {
     #[track_caller]
     pub fn status(&self) -> u16 {
-        assert!(
-            self.line.starts_with("HTTP/1."),
-            "not a status line: {:?}",
-            self.line
-        );
+        assert!(self.line.starts_with("HTTP/1."), "not a status line: {:?}", self.line);
         self.line[9..12].parse().expect("a status")
     }
 
@@ -43,10 +39,7 @@ impl Message {
 
     /// The members of a comma-separated header, however many lines it takes.
     pub fn list(&self, name: &str) -> Vec<String> {
-        let members = self
-            .values(name)
-            .into_iter()
-            .flat_map(|value| value.split(','));
+        let members = self.values(name).into_iter().flat_map(|value| value.split(','));
         members.map(|member| member.trim().to_lowercase()).collect()
     }
 
@@ -80,9 +73,6 @@ impl Message {
         assert_eq!(self.header("content-type"), Some("application/json"));
         let body = self.json();
         assert_eq!([&body["component"], &body["reason"]], [component, reason]);
-        assert!(
-            body["requestId"].as_str().is_some_and(|id| !id.is_empty()),
-            "{body}"
-        );
+        assert!(body["requestId"].as_str().is_some_and(|id| !id.is_empty()), "{body}");
     }
 }

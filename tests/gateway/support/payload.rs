@@ -29,10 +29,7 @@ impl Payload {
     pub fn verify(&mut self, received: &[u8]) {
         for piece in received.chunks(PERIOD) {
             let position = self.position;
-            assert!(
-                piece == self.take(piece.len()),
-                "wrong bytes after {position}"
-            );
+            assert!(piece == self.take(piece.len()), "wrong bytes after {position}");
         }
     }
 }

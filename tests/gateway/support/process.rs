@@ -42,24 +42,16 @@ impl Process {
     /// One field of `/proc/PID/status`, if the process exists.
     pub fn status(self, field: &str) -> Option<String> {
         let status = fs::read_to_string(self.path("status")).ok()?;
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         Some(value?.trim().to_owned())
     }
 
     pub fn parent(self) -> Self {
-        Self(
-            self.status("PPid")
-                .expect("a live process")
-                .parse()
-                .unwrap(),
-        )
+        Self(self.status("PPid").expect("a live process").parse().unwrap())
     }
 
     pub fn is_running(self) -> bool {
-        self.status("State")
-            .is_some_and(|state| !state.starts_with(['Z', 'X']))
+        self.status("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }
 
     /// For a process that the gateway cannot reap, since it is not the parent.
@@ -70,9 +62,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_until_reaped(self) {
-        wait_until(&format!("{self:?} end and be reaped"), || {
-            self.status("State").is_none()
-        });
+        wait_until(&format!("{self:?} end and be reaped"), || self.status("State").is_none());
     }
 
     pub fn signal(self, signal: Signal) {
@@ -82,9 +72,7 @@ impl Process {
 
     /// What each open descriptor refers to. A socket's name is unique.
     pub fn descriptors(self) -> Vec<String> {
-        let entries = fs::read_dir(self.path("fd"))
-            .expect("a live process")
-            .flatten();
+        let entries = fs::read_dir(self.path("fd")).expect("a live process").flatten();
         let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
         targets.map(|target| target.display().to_string()).collect()
     }
@@ -97,24 +85,13 @@ impl Process {
 
     pub fn cpu_time(self) -> Duration {
         let stat = fs::read_to_string(self.path("stat")).expect("a live process");
-        let user_and_system = stat
-            .rsplit_once(") ")
-            .unwrap()
-            .1
-            .split(' ')
-            .skip(11)
-            .take(2);
-        ms(10
-            * user_and_system
-                .map(|ticks| ticks.parse::<u64>().unwrap())
-                .sum::<u64>())
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        ms(10 * user_and_system.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
     }
 
     pub fn allowed_cpus(self) -> Vec<usize> {
         let set = sched_getaffinity(Some(self.pid())).expect("a live process");
-        (0..CpuSet::MAX_CPU)
-            .filter(|&cpu| set.is_set(cpu))
-            .collect()
+        (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
     }
 
     pub fn threads_named(self, prefix: &str) -> Vec<Self> {

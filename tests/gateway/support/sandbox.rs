@@ -16,13 +16,8 @@ pub const SUPPORT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway/su
 
 /// The interpreter itself: the `python3` on PATH may be a slow wrapper.
 pub static PYTHON: LazyLock<String> = LazyLock::new(|| {
-    let found = Command::new("python3")
-        .args(["-c", "import sys; print(sys.executable)"])
-        .output();
-    String::from_utf8(found.expect("python3 on PATH").stdout)
-        .unwrap()
-        .trim()
-        .to_owned()
+    let found = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
+    String::from_utf8(found.expect("python3 on PATH").stdout).unwrap().trim().to_owned()
 });
 
 /// When the last clone is dropped, the folder is deleted and its processes are killed.
@@ -52,30 +47,19 @@ impl Sandbox {
     /// Empty if the file is missing. A last line that is still being written is left out.
     pub fn read_lines(&self, name: &str) -> String {
         let bytes = fs::read(self.path(name)).unwrap_or_default();
-        let whole = bytes
-            .iter()
-            .rposition(|&byte| byte == b'\n')
-            .map_or(0, |end| end + 1);
+        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         String::from_utf8_lossy(&bytes[..whole]).into_owned()
     }
 
     /// The program and arguments that run `function.py`.
     pub fn function_command(&self) -> [String; 4] {
         let home = self.0.0.path().display().to_string();
-        [
-            PYTHON.clone(),
-            "-IS".into(),
-            format!("{SUPPORT}/function.py"),
-            home,
-        ]
+        [PYTHON.clone(), "-IS".into(), format!("{SUPPORT}/function.py"), home]
     }
 
     /// Saves the config, with `$FUNCTION` standing for [`Self::function_command`].
     pub fn configure(&self, yaml: &str) {
-        let command = self
-            .function_command()
-            .map(|word| format!("'{word}'"))
-            .join(" ");
+        let command = self.function_command().map(|word| format!("'{word}'")).join(" ");
         self.write("site/fngate.yaml", yaml.replace("$FUNCTION", &command));
     }
 

@@ -51,14 +51,7 @@ impl Setup {
         ]
         .map(|(name, value)| (name, value.to_owned()))
         .into();
-        Self {
-            sandbox,
-            wrapper: Vec::new(),
-            flags,
-            env: Vec::new(),
-            run: None,
-            bundle: None,
-        }
+        Self { sandbox, wrapper: Vec::new(), flags, env: Vec::new(), run: None, bundle: None }
     }
 
     pub fn flag(mut self, name: &'static str, value: impl Display) -> Self {
@@ -107,9 +100,7 @@ impl Setup {
     fn fngate_command(&self) -> Command {
         let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
         let mut command = self.sandbox.command(words.next().unwrap());
-        command
-            .args(words)
-            .arg(if self.run.is_some() { "run" } else { "serve" });
+        command.args(words).arg(if self.run.is_some() { "run" } else { "serve" });
         for (name, value) in &self.flags {
             command.arg(name).arg(value);
         }
@@ -131,12 +122,7 @@ impl Setup {
         command.envs(self.env).stdout(Stdio::null());
         command.stderr(File::create(self.sandbox.path(&log)).unwrap());
         let child = command.spawn().expect("start the gateway");
-        Launched {
-            process: Process(child.id()),
-            child,
-            log,
-            sandbox: self.sandbox,
-        }
+        Launched { process: Process(child.id()), child, log, sandbox: self.sandbox }
     }
 
     /// Starts the binary, and waits until it is ready.
@@ -165,13 +151,8 @@ impl Launched {
     pub fn wait_for_log(&self, words: &[&str]) -> String {
         eventually(&format!("{words:?} in the log"), || {
             let (was_running, log) = (self.process.is_running(), self.log());
-            let line = log
-                .lines()
-                .find(|line| words.iter().all(|word| line.contains(word)));
-            assert!(
-                line.is_some() || was_running,
-                "the gateway ended without logging {words:?}"
-            );
+            let line = log.lines().find(|line| words.iter().all(|word| line.contains(word)));
+            assert!(line.is_some() || was_running, "the gateway ended without logging {words:?}");
             line.map(str::to_owned).ok_or("no such line")
         })
     }
@@ -179,10 +160,7 @@ impl Launched {
     /// `None` if a signal ended it.
     #[track_caller]
     pub fn wait_for_exit(&mut self) -> Option<i32> {
-        eventually("the gateway exit", || {
-            self.child.try_wait().unwrap().ok_or("running")
-        })
-        .code()
+        eventually("the gateway exit", || self.child.try_wait().unwrap().ok_or("running")).code()
     }
 }
 

@@ -65,10 +65,7 @@ impl Upstream {
 
     #[track_caller]
     pub fn assert_no_new_connection(&self) {
-        assert!(
-            !self.has_connection(),
-            "the gateway opened another connection"
-        );
+        assert!(!self.has_connection(), "the gateway opened another connection");
     }
 
     /// Runs `script` on each connection, in a thread of its own, with the connection's number.
@@ -81,10 +78,7 @@ impl Upstream {
                 thread::spawn(move || script(Wire::new(socket), number));
             }
         });
-        Server {
-            upstream: self,
-            seen: Arc::default(),
-        }
+        Server { upstream: self, seen: Arc::default() }
     }
 
     /// Answers every request with 200, `name` as the body, and the connection's number in
@@ -95,11 +89,7 @@ impl Upstream {
         let mut server = self.serve(move |mut wire, number| {
             while wire.has_more() {
                 let request = wire.request();
-                let body = if request.line.starts_with("HEAD ") {
-                    ""
-                } else {
-                    name
-                };
+                let body = if request.line.starts_with("HEAD ") { "" } else { name };
                 record.lock().unwrap().push(request);
                 let length = name.len();
                 let head =

@@ -46,8 +46,5 @@ pub fn wait_for_value<T: PartialEq + Debug>(what: &str, wanted: T, mut read: imp
 #[track_caller]
 pub fn assert_lasted(start: Instant, limit: Duration) {
     let elapsed = start.elapsed();
-    assert!(
-        elapsed + ms(100) >= limit,
-        "a limit of {limit:?} ended after {elapsed:?}"
-    );
+    assert!(elapsed + ms(100) >= limit, "a limit of {limit:?} ended after {elapsed:?}");
 }

@@ -36,11 +36,7 @@ impl Wire {
 
     #[track_caller]
     pub fn connect(address: SocketAddr) -> Self {
-        Self::new(
-            TcpStream::connect_timeout(&address, PATIENCE)
-                .expect("connect")
-                .into(),
-        )
+        Self::new(TcpStream::connect_timeout(&address, PATIENCE).expect("connect").into())
     }
 
     pub fn socket(&self) -> &Socket {
@@ -166,11 +162,7 @@ impl Wire {
     /// A head alone, leaving any body unread.
     #[track_caller]
     pub fn head(&mut self) -> Message {
-        Message {
-            line: self.line(),
-            headers: self.fields(),
-            ..Message::default()
-        }
+        Message { line: self.line(), headers: self.fields(), ..Message::default() }
     }
 
     /// One chunk's data. The last is empty, and its trailer section is left unread.
@@ -228,17 +220,12 @@ impl Wire {
         } else if head.is_chunked() || head.header("content-length").is_some() {
             self.with_body(head)
         } else {
-            self.0
-                .read_to_end(&mut head.body)
-                .expect("a body, then a clean close");
+            self.0.read_to_end(&mut head.body).expect("a body, then a clean close");
             head
         }
     }
 }
 
 pub(super) fn is_readable(socket: &Socket) -> bool {
-    poll(
-        &mut [PollFd::new(socket, PollFlags::IN)],
-        Some(&Timespec::default()),
-    ) == Ok(1)
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }

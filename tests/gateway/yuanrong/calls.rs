@@ -58,10 +58,7 @@ fn the_sdks_routes_speak_protobuf_and_a_delete_kills_the_job() {
 
     platform.wait_for_killed(&["job-0001"]);
     let (kill, _) = platform.kills.lock().unwrap()[0].clone();
-    assert_eq!(
-        kill.line,
-        "POST /serverless/v1/posix/instance/kill HTTP/1.1"
-    );
+    assert_eq!(kill.line, "POST /serverless/v1/posix/instance/kill HTTP/1.1");
     assert_eq!(kill.json(), json!({"instanceID": "job-0001", "signal": 2}));
     assert_eq!(kill.header("content-type"), Some("application/json"));
     assert_eq!(kill.header("x-remote-client-id"), Some("job-0001"));
@@ -189,10 +186,7 @@ fn mistakes_in_the_section_are_named() {
         ("routerEtcd: {}", "has no server"),
         ("routerEtcd: {servers: localhost}", "HOST:PORT"),
         (&format!("{whole}}}, leaseRenewMinute: -1"), "from 0 to"),
-        (
-            &format!("{whole}, sslEnable: true, keyfile: k}}"),
-            "together",
-        ),
+        (&format!("{whole}, sslEnable: true, keyfile: k}}"), "together"),
         (&format!("{whole}, password: s3cret, usr: a}}"), "`user`?"),
         (&format!("{whole}, password: s3cret"), "error"),
     ] {

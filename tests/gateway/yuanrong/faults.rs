@@ -109,9 +109,7 @@ fn outlast_a_stall(afterwards: impl FnOnce(&Store)) {
         renew_all();
         manager.health() == 503
     });
-    let refusal = manager
-        .begin("PUT /client/v1/lease", "", b"\x0a\x01x")
-        .reply();
+    let refusal = manager.begin("PUT /client/v1/lease", "", b"\x0a\x01x").reply();
     assert!(refusal.ok().body.starts_with(b"\x08\xbd\x17"), "not 3005");
     let_pass(TTL + ms(500));
     assert_eq!(platform.attempts(), 0);

@@ -44,12 +44,7 @@ impl Platform {
                 answer_kill(&mut wire, if is_refused { 1003 } else { 0 });
             }
         });
-        Self {
-            store,
-            frontend,
-            kills,
-            refuses_kills,
-        }
+        Self { store, frontend, kills, refuses_kills }
     }
 
     /// `keys` are added to the section, and those of its `routerEtcd` to that.

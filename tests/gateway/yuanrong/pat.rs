@@ -21,9 +21,7 @@ static INSTALLED: LazyLock<Mutex<()>> = LazyLock::new(|| {
         "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
     ];
     let get = |path| CLUSTER.call("GET", path, &Value::Null);
-    wait_until("a namespace", || {
-        get("/api/v1/namespaces/default").is_object()
-    });
+    wait_until("a namespace", || get("/api/v1/namespaces/default").is_object());
     for (path, text) in std::iter::zip(paths, [crd].into_iter().chain(rbac.split("\n---\n"))) {
         CLUSTER.call("POST", path, &serde_saphyr::from_str(text).unwrap());
     }

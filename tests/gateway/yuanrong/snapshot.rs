@@ -30,10 +30,7 @@ fn the_snapshot_is_imported_once_and_can_be_written_back() {
     manager.delete("pending");
     drop(manager);
     let (status, printed) = export(&platform, json!({}));
-    assert!(
-        status == Some(0) && printed.contains("1 pending"),
-        "{printed}"
-    );
+    assert!(status == Some(0) && printed.contains("1 pending"), "{printed}");
     let new = r#"{"PatKeyList":{"k":{"v":{}}},"RemoteClientList":{"Z":{},"b":{}}}"#;
     assert_eq!(platform.store.get(SNAPSHOT).unwrap(), new);
 }

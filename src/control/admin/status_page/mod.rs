@@ -17,10 +17,8 @@ pub struct Asset {
 }
 
 impl Asset {
-    pub const PAGE: Self = Self {
-        content_type: "text/html; charset=utf-8",
-        text: include_str!("index.html"),
-    };
+    pub const PAGE: Self =
+        Self { content_type: "text/html; charset=utf-8", text: include_str!("index.html") };
 
     pub fn at(path: &str) -> Option<Self> {
         const SCRIPT: &str = "text/javascript; charset=utf-8";

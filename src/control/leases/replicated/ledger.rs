@@ -144,10 +144,7 @@ impl Ledger {
             let missing = book.records.iter().filter(differs);
             changes.extend(missing.map(|(id, bytes)| (*id, Some(bytes.clone()))));
             // A backup can bring back the record of a lease that has ended since.
-            let surplus = stored
-                .records
-                .keys()
-                .filter(|id| !book.records.contains_key(id));
+            let surplus = stored.records.keys().filter(|id| !book.records.contains_key(id));
             changes.extend(surplus.map(|id| (*id, None)));
             book.skipped = stored.skipped;
         }

@@ -216,9 +216,7 @@ impl Member {
         let may_adopt = self.gauges.borrow().calm.allows_adoption(link::now());
         let present = may_adopt.then_some(&self.present);
         let random = &mut fastrand::Rng::new();
-        let proposal = self
-            .standing
-            .propose(&seen.table, &emptied, present, random);
+        let proposal = self.standing.propose(&seen.table, &emptied, present, random);
         let has_secret = seen.secret.as_ref() == Some(&self.secret);
         if proposal.is_none() && is_present && has_secret {
             return self.settle(seen, &presence).await;
@@ -278,8 +276,7 @@ impl Member {
         let (workers, gauges) = (self.links.workers.clone(), self.gauges.clone());
         let mut validity = session.validity();
         authorize(&workers, &gauges, *validity.borrow_and_update());
-        self.authority
-            .spawn_local(follow_session(workers, gauges, validity));
+        self.authority.spawn_local(follow_session(workers, gauges, validity));
         self.next_audit = self.next_audit.min(link::now());
         let replicas = self.present.len();
         info!(replica = id, replicas, "this replica has its place in etcd");
@@ -345,11 +342,7 @@ impl Member {
             self.gauges.borrow_mut().repairs += repairs;
         }
         let (now, was_thorough) = (link::now(), std::mem::take(&mut self.is_suspicious));
-        let spent = if was_thorough {
-            Duration::ZERO
-        } else {
-            now.since(began)
-        };
+        let spent = if was_thorough { Duration::ZERO } else { now.since(began) };
         self.next_audit = now + (spent * AUDIT_SHARE).clamp(AUDIT_GAP, 6 * AUDIT_GAP);
         Ok(())
     }
@@ -380,11 +373,7 @@ impl Setback {
     fn is_hopeless(&self, has_waited: bool) -> bool {
         match self {
             Self::Etcd(EtcdError::Failed { cause, .. }) => {
-                let refusals = [
-                    "authentication failed",
-                    "permission denied",
-                    "user name is empty",
-                ];
+                let refusals = ["authentication failed", "permission denied", "user name is empty"];
                 refusals.iter().any(|it| cause.contains(it))
             }
             Self::Etcd(EtcdError::Compacted | EtcdError::Lost) => false,

@@ -33,14 +33,7 @@ struct Scrape {
 
 impl Gauges {
     pub fn new(calm: Calm) -> Self {
-        Self {
-            calm,
-            replicas: 0,
-            partitions: 0,
-            vacant: 0,
-            losses: 0,
-            repairs: 0,
-        }
+        Self { calm, replicas: 0, partitions: 0, vacant: 0, losses: 0, repairs: 0 }
     }
 }
 

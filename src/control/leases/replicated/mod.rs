@@ -59,12 +59,7 @@ pub async fn join(
     let (move_sender, mut moves) = mpsc::unbounded_channel();
     let (questions, asked) = mpsc::unbounded_channel();
     let (joined, mut on_joined) = oneshot::channel();
-    let links = Links {
-        workers: workers.clone(),
-        moves: move_sender,
-        asked,
-        joined: Some(joined),
-    };
+    let links = Links { workers: workers.clone(), moves: move_sender, asked, joined: Some(joined) };
     let member = Member::new(etcd.clone(), identity, replication, ledger.clone(), links);
     metrics::publish(metrics, etcd, member.gauges());
     let (leaving, closing) = (Rc::<Notify>::default(), Rc::<Notify>::default());
@@ -83,18 +78,8 @@ pub async fn join(
             },
         }
     }
-    let store = Replicated {
-        ledger,
-        questions,
-        leaving,
-        closing,
-        member: Cell::new(Some(member)),
-    };
-    Ok(Joined {
-        store,
-        records,
-        moves,
-    })
+    let store = Replicated { ledger, questions, leaving, closing, member: Cell::new(Some(member)) };
+    Ok(Joined { store, records, moves })
 }
 
 impl Store for Replicated {

@@ -55,11 +55,7 @@ pub struct Update<'a> {
 
 impl Presence {
     pub fn new(session: i64, folder: String) -> Self {
-        Self {
-            version: VERSION,
-            session,
-            folder,
-        }
+        Self { version: VERSION, session, folder }
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -79,11 +75,7 @@ impl Snapshot {
 
 impl Registry {
     pub fn new(etcd: Etcd, patience: Duration) -> Self {
-        Self {
-            prefix: etcd.key("/fngate/replicas/"),
-            etcd,
-            patience,
-        }
+        Self { prefix: etcd.key("/fngate/replicas/"), etcd, patience }
     }
 
     pub fn follow(&self) -> LocalBoxStream<'static, Seen> {
