@@ -3,10 +3,11 @@
 #![no_main]
 
 use fngate::yuanrong::protobuf::read_request;
+use fngate_fuzz::contains;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some(id) = read_request(input) {
-        assert!(input.windows(id.len()).any(|part| part == id.as_bytes()));
+        assert!(contains(input, id.as_bytes()));
         let overridden = read_request(&[input, b"\x0a\x03job"].concat());
         assert_eq!(overridden.as_deref(), Some("job"));
     }

@@ -1,4 +1,4 @@
-//! Drives `fngate::http1` as a worker does, for the fuzz targets.
+//! What the fuzz targets share. Most of it drives `fngate::http1` as a worker does.
 
 use fngate::http1::{
     Direction, Exchange, FieldSpace, Fields, MAX_HEAD_BYTES, RequestHead, put_field,
@@ -30,4 +30,8 @@ pub fn forward(input: &[u8]) -> Option<Vec<u8>> {
     let mut exchange = Exchange::new(&head);
     exchange.relay_request(&input[head.len..], &mut out).ok()?;
     exchange.is_done(Direction::Request).then_some(out)
+}
+
+pub fn contains(text: &[u8], part: &[u8]) -> bool {
+    text.windows(part.len()).any(|window| window == part)
 }

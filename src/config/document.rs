@@ -12,7 +12,7 @@ use super::problem::Problems;
 use super::routes::{self, RouteValue};
 use super::scalars::Time;
 use super::section::{Named, Value, section};
-use super::sources::Sources;
+use super::sources::{ReadFile, Sources};
 use super::tls::{self, IdentityKeys};
 use super::yaml::{Entry, Node};
 use super::yuanrong::{self, YuanrongKeys};
@@ -47,7 +47,7 @@ pub fn schema() -> Schema {
     schema
 }
 
-pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
+pub(super) fn lower(root: Node, dir: &Path, read: ReadFile) -> Result<Config, Problems> {
     let mut problems = Problems::default();
     let entry = Entry {
         key: super::FILE_NAME.into(),
@@ -69,7 +69,7 @@ pub(super) fn lower(root: Node, dir: &Path) -> Result<Config, Problems> {
     let functions = functions::lower(functions, dir, &mut problems);
     let trusted_proxies = document.trusted_proxies.value.unwrap_or_default();
     let proxies = document.trusted_proxies.span.filter(|_| !trusted_proxies.is_empty());
-    let mut sources = Sources::new(dir);
+    let mut sources = Sources::new(dir, read);
     let mut config = Config {
         dir: dir.to_owned(),
         settings: Settings {

@@ -37,7 +37,7 @@ impl Error {
     pub(super) fn in_syntax(file: &Path, text: &str, problem: Problem) -> Self {
         let mut line = Line::at(text, problem.span);
         let lowered = text.to_ascii_lowercase();
-        if ["env", "keys", "password"].iter().any(|it| lowered.contains(it)) {
+        if ["env", "keys", "password", "secret"].iter().any(|it| lowered.contains(it)) {
             let key_len = line.shown.find([':', '=']).unwrap_or(0);
             let (key, value) = line.shown.split_at(key_len);
             let starred = value.chars().map(|c| match c {

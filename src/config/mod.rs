@@ -30,6 +30,7 @@ use std::path::{Path, PathBuf};
 
 pub use document::schema;
 pub use error::Error;
+pub use sources::ReadFile;
 
 use crate::model::{Function, Route, Settings};
 use spec_folder::SpecFolder;
@@ -102,7 +103,7 @@ fn load_file(file: PathBuf) -> Result<Config, Error> {
     let dir = std::path::absolute(&file)
         .and_then(|file| file.parent().unwrap_or(&file).canonicalize())
         .map_err(unreadable)?;
-    let mut config = parse(&bytes, &file, &dir)?;
+    let mut config = parse(&bytes, &file, &dir, &read_file)?;
     config.files.extend(file.file_name().map(|name| dir.join(name)));
     Ok(config)
 }
@@ -119,12 +120,12 @@ pub fn read_file(file: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// `file` is only named in errors.
-fn parse(bytes: &[u8], file: &Path, dir: &Path) -> Result<Config, Error> {
+/// `file` is only named in errors, and `read` gives the files that the config names.
+pub fn parse(bytes: &[u8], file: &Path, dir: &Path, read: ReadFile) -> Result<Config, Error> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let tree = if is_damaged { Err(yaml::not_utf8(&text)) } else { yaml::parse(&text) };
     let tree = tree.map_err(|problem| Error::in_syntax(file, &text, problem))?;
-    document::lower(tree.root, dir)
+    document::lower(tree.root, dir, read)
         .map_err(|problems| Error::in_content(file, &text, &tree.values, problems))
 }
 

@@ -1,6 +1,7 @@
 //! What the config takes from outside itself: files and environment variables that hold secrets.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,16 +11,19 @@ use super::problem::{Problem, quoted};
 use super::section::Field;
 use crate::model::Secret;
 
+pub type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
+
 /// Reads each source once, and remembers which were used.
 pub(super) struct Sources<'a> {
     dir: &'a Path,
+    read: ReadFile<'a>,
     files: HashMap<PathBuf, Secret>,
     variables: BTreeSet<String>,
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(dir: &'a Path) -> Self {
-        Self { dir, files: HashMap::default(), variables: BTreeSet::new() }
+    pub fn new(dir: &'a Path, read: ReadFile<'a>) -> Self {
+        Self { dir, read, files: HashMap::default(), variables: BTreeSet::new() }
     }
 
     /// The text of the file that `key` names, without a byte order mark.
@@ -28,7 +32,7 @@ impl<'a> Sources<'a> {
         if let Some(known) = self.files.get(&path) {
             return Ok(known.clone());
         }
-        let bytes = super::read_file(&path).map_err(|cause| {
+        let bytes = (self.read)(&path).map_err(|cause| {
             let message = format!("cannot read {}: {cause}", quoted(name));
             key.problem(message, "a relative path starts from the config's folder")
         })?;

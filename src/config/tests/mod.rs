@@ -4,7 +4,7 @@ mod refused;
 use super::*;
 
 fn from_bytes(bytes: &[u8]) -> Result<Config, Error> {
-    parse(bytes, Path::new(FILE_NAME), Path::new("/"))
+    parse(bytes, Path::new(FILE_NAME), Path::new("/"), &read_file)
 }
 
 #[track_caller]

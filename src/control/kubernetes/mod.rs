@@ -27,6 +27,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
+pub use list::ListReader;
 pub use mirror::Counts;
 
 use super::executor::Scopes;
