@@ -9,7 +9,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 
-use super::{AdminToken, Problem};
+use super::AdminToken;
+use super::reply::Problem;
 use crate::control::client;
 use crate::control::leases::LeasePage;
 use crate::model::LeaseId;

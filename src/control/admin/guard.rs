@@ -8,11 +8,12 @@ use std::net::IpAddr;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue};
-use ring::hmac;
 
-/// Compared in constant time, and never printed.
+use crate::auth;
+use crate::model::Secret;
+
 #[derive(Clone)]
-pub struct AdminToken(String);
+pub struct AdminToken(Secret);
 
 impl AdminToken {
     pub fn new(text: &str) -> Result<Self, &'static str> {
@@ -20,22 +21,15 @@ impl AdminToken {
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("the admin token must be one word of visible ASCII characters");
         }
-        Ok(Self(text.to_owned()))
+        Ok(Self(Secret::new(text)))
     }
 
-    pub(super) fn header(&self) -> String {
-        format!("Bearer {}", self.0)
+    pub(super) fn header(&self) -> Vec<u8> {
+        [b"Bearer ", self.0.expose()].concat()
     }
 
     fn is_in(&self, authorization: &HeaderValue) -> bool {
-        let Some((scheme, offered)) = authorization.to_str().ok().and_then(|it| it.split_once(' '))
-        else {
-            return false;
-        };
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &[]);
-        let expected = hmac::sign(&key, self.0.as_bytes());
-        scheme.eq_ignore_ascii_case("bearer")
-            && hmac::verify(&key, offered.trim().as_bytes(), expected.as_ref()).is_ok()
+        auth::bearer(authorization.as_bytes()).is_some_and(|offered| self.0.matches(offered))
     }
 }
 

@@ -4,10 +4,11 @@ use http::StatusCode;
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::{Admin, Problem, Reply, reply};
+use super::Admin;
+use super::reply::{Problem, Reply, json_reply};
+use super::window::Parameters;
 use crate::control::gateway::Stage;
 use crate::control::leases::LeasePage;
-use crate::control::off_thread;
 use crate::control::view::Query;
 use crate::link::{LeaseOrder, Order};
 use crate::model::{Failure, LeaseId};
@@ -16,12 +17,8 @@ const DEFAULT_PAGE: usize = 100;
 pub const MAX_PAGE: usize = 10_000;
 
 impl Admin {
-    pub(super) async fn leases(&self, query: &str) -> Result<Reply, Problem> {
-        let (after, limit) = parse_query(query).ok_or_else(|| {
-            let usage =
-                format!("the query may hold `limit` (1 to {MAX_PAGE}) and `after` (a lease's id)");
-            Problem::new(StatusCode::BAD_REQUEST, usage)
-        })?;
+    pub(super) async fn leases(&self, query: Parameters<'_>) -> Result<Reply, Problem> {
+        let (after, limit) = read_query(query)?;
         self.check_restored()?;
         // One more than is shown tells whether there is another page.
         let list = |reply| Order::Lease(LeaseOrder::List { after, limit: limit + 1, reply });
@@ -30,8 +27,7 @@ impl Admin {
         let next = (living.len() > limit).then(|| living[limit - 1].id.to_string());
         living.truncate(limit);
         let leases = self.ask(|reply| Query::Describe(living, reply)).await?;
-        let page = off_thread(|| serde_json::to_string(&LeasePage { leases, next })).await;
-        Ok(reply("application/json", page.map_err(Problem::internal)? + "\n"))
+        json_reply(LeasePage { leases, next }).await
     }
 
     pub(super) async fn end_lease(&self, id: LeaseId) -> Result<Reply, Problem> {
@@ -40,7 +36,7 @@ impl Admin {
         let owner = self.workers.owner_of(id);
         owner.send(Order::Lease(LeaseOrder::Delete(id, sender)));
         match outcome.await.map_err(|_| Problem::not_serving())? {
-            Ok(_) => Ok(reply("application/json", json!({"ended": id.to_string()}).to_string())),
+            Ok(_) => json_reply(json!({"ended": id.to_string()})).await,
             Err(Failure::LeaseEnded) => {
                 Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no lease {id}")))
             }
@@ -64,16 +60,10 @@ impl Admin {
     }
 }
 
-fn parse_query(query: &str) -> Option<(Option<LeaseId>, usize)> {
-    let (mut after, mut limit) = (None, DEFAULT_PAGE);
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        match pair.split_once('=')? {
-            ("after", id) => after = Some(LeaseId::parse(id.as_bytes())?),
-            ("limit", count) => {
-                limit = count.parse().ok().filter(|it| (1..=MAX_PAGE).contains(it))?
-            }
-            _ => return None,
-        }
-    }
-    Some((after, limit))
+fn read_query(query: Parameters) -> Result<(Option<LeaseId>, usize), Problem> {
+    let after = query.read("after", "a lease's id", |id| LeaseId::parse(id.as_bytes()))?;
+    let limit = query.read("limit", &format!("from 1 to {MAX_PAGE}"), |count| {
+        count.parse().ok().filter(|it| (1..=MAX_PAGE).contains(it))
+    })?;
+    Ok((after, limit.unwrap_or(DEFAULT_PAGE)))
 }

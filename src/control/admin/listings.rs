@@ -3,13 +3,13 @@
 
 use std::cmp::Reverse;
 use std::net::SocketAddr;
-use std::str::FromStr;
 
 use serde::Serialize;
 use serde_json::json;
 
+use super::Admin;
+use super::reply::{Problem, Reply, json_reply};
 use super::window::{Parameters, Window};
-use super::{Admin, Problem, Reply, reply};
 use crate::control::gateway::Stage;
 use crate::control::off_thread;
 use crate::control::view::{FunctionView, InstanceState, Query};
@@ -58,9 +58,9 @@ impl Admin {
         let mut status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "stage": match self.stage.get() {
-                Stage::Serving if !self.is_router_loading.get() => "serving",
-                Stage::Serving | Stage::Loading => "loading",
-                Stage::Settling | Stage::Frozen => "serving",
+                Stage::Loading => "loading",
+                Stage::Serving if self.is_router_loading.get() => "loading",
+                Stage::Serving | Stage::Settling | Stage::Frozen => "serving",
                 Stage::Left | Stage::Draining => "draining",
             },
             "uptimeMs": link::now().since(self.about.started).as_millis() as u64,
@@ -73,7 +73,7 @@ impl Admin {
             "latencyBoundsMs": Histogram::BOUNDS_MICROS.map(millis),
             "failures": self.failures.borrow().newest_first(),
         });
-        json_reply(move || {
+        listing(move || {
             let (mut all, mut instances) = (FunctionStats::default(), 0);
             for (view, stats) in &scrape.functions {
                 all.merge(stats);
@@ -93,12 +93,12 @@ impl Admin {
     pub(super) async fn functions(&self, query: Parameters<'_>) -> Result<Reply, Problem> {
         let (window, sort) = (query.window()?, Sort::of(query)?);
         let scrape = self.scrape(&self.workers.ask(Order::Stats).await).await?;
-        json_reply(move || select(scrape.functions, &window, sort)).await
+        listing(move || select(scrape.functions, &window, sort)).await
     }
 
     pub(super) async fn routes(&self, query: Parameters<'_>) -> Result<Reply, Problem> {
         let (window, mut routes) = (query.window()?, self.ask(Query::Routes).await?);
-        json_reply(move || {
+        listing(move || {
             routes.retain(|route| {
                 let mut functions = route.targets.iter().map(|it| &it.function);
                 window.admits(&route.key)
@@ -149,15 +149,11 @@ fn describe(route: &Route) -> serde_json::Value {
 }
 
 /// `make` also tells how many entries matched, in or out of the window.
-async fn json_reply<T: Serialize>(
+async fn listing<T: Serialize + Send + 'static>(
     make: impl FnOnce() -> (usize, T) + Send + 'static,
 ) -> Result<Reply, Problem> {
-    let (matched, body) = off_thread(|| {
-        let (matched, body) = make();
-        (matched, serde_json::to_string(&body))
-    })
-    .await;
-    let mut reply = reply("application/json", body.map_err(Problem::internal)? + "\n");
+    let (matched, entries) = off_thread(make).await;
+    let mut reply = json_reply(entries).await?;
     reply.headers_mut().insert("x-total-count", matched.into());
     Ok(reply)
 }
@@ -188,20 +184,12 @@ fn millis(micros: u64) -> f64 {
 
 impl Sort {
     fn of(query: Parameters) -> Result<Self, Problem> {
-        let sort = query.parse("sort", "name, requests or errors")?;
+        let sort = query.read("sort", "name, requests or errors", |text| match text {
+            "name" => Some(Self::Name),
+            "requests" => Some(Self::Requests),
+            "errors" => Some(Self::Errors),
+            _ => None,
+        })?;
         Ok(sort.unwrap_or(Self::Name))
-    }
-}
-
-impl FromStr for Sort {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        match text {
-            "name" => Ok(Self::Name),
-            "requests" => Ok(Self::Requests),
-            "errors" => Ok(Self::Errors),
-            _ => Err(()),
-        }
     }
 }

@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::Admin;
+use super::reply::{Problem, Reply, json_reply};
 use super::window::Parameters;
-use super::{Admin, Problem, Reply, reply};
 use crate::control::off_thread;
 use crate::control::view::Query;
 use crate::model::Seat;
@@ -59,7 +59,7 @@ struct LogFile {
 
 impl Admin {
     pub(super) async fn logs(&self, query: Parameters<'_>) -> Result<Reply, Problem> {
-        let cursor = query.parse("cursor", "that of an earlier reply")?;
+        let cursor = query.read("cursor", "that of an earlier reply", Cursor::parse)?;
         let last = query.count("lines")?.unwrap_or(DEFAULT_LINES);
         let (root, function) = (self.logs.clone(), query.text("function"));
         let wanted = function.clone();
@@ -79,9 +79,7 @@ impl Admin {
                 return Err(Problem::new(status, format!("{words} {name:?}")));
             }
         }
-        let page = off_thread(move || serde_json::to_string(&read(&files, cursor, last))).await;
-        let page = page.map_err(Problem::internal)?;
-        Ok(reply("application/json", page + "\n"))
+        json_reply(off_thread(move || read(&files, cursor, last)).await).await
     }
 }
 
@@ -174,15 +172,13 @@ impl LogFile {
     }
 }
 
-impl FromStr for Cursor {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
+impl Cursor {
+    fn parse(text: &str) -> Option<Self> {
         let offsets = text.split_terminator('_').map(|entry| {
             let (instance, offset) = entry.rsplit_once('.')?;
             Some((instance.to_owned(), offset.parse().ok()?))
         });
-        offsets.collect::<Option<_>>().map(Self).ok_or(())
+        offsets.collect::<Option<_>>().map(Self)
     }
 }
 
@@ -201,7 +197,7 @@ mod tests {
         };
         let mut cursor = None::<String>;
         let mut news = || {
-            let since = cursor.as_ref().map(|it| it.parse().unwrap());
+            let since = cursor.as_ref().map(|it| Cursor::parse(it).unwrap());
             let page = read(&find(root.path(), Some("a/b")), since, 2);
             cursor = Some(page.cursor);
             let lines = page.lines.into_iter().map(|it| it.text);

@@ -7,7 +7,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
 
-use super::page::{Labels, Page};
+use super::page::{self, Labels, Page};
 use crate::control::leases::LeaseCounts;
 use crate::control::view::{FunctionView, InstanceState, ProcessCounts, ReloadCounts, Status};
 use crate::link::{FunctionStats, Histogram, Tally, WorkerStats};
@@ -84,7 +84,7 @@ impl Scrape {
                     ("component", verdict.component),
                     ("reason", verdict.reason),
                 ];
-                (labels.map(|(name, value)| (name, value.to_owned())).into(), count)
+                (page::labels(labels), count)
             })
         });
         page.counter(
@@ -134,10 +134,7 @@ impl Scrape {
     }
 
     fn encode_leases(&self, page: &mut Page) -> fmt::Result {
-        let (counts, only) = (self.leases, |value| [(Labels::new(), value)]);
-        let by = |label, pairs: [(&str, u64); 2]| {
-            pairs.map(|(value, count)| (vec![(label, value.to_owned())], count))
-        };
+        let counts = self.leases;
         page.gauge("leases", "Leases that live", only(counts.live))?;
         page.counter("leases_granted", "Leases created", only(counts.created))?;
         page.counter("lease_renewals", "Renewals by PUT", only(self.lease_renewals))?;
@@ -155,7 +152,6 @@ impl Scrape {
     }
 
     fn encode_gateway(&self, page: &mut Page) -> fmt::Result {
-        let only = |value| [(Labels::new(), value)];
         page.gauge("connections", "Open client connections", only(self.connections))?;
         page.counter(
             "connections_accepted",
@@ -163,8 +159,7 @@ impl Scrape {
             only(self.connections_accepted),
         )?;
         let reloads = [("applied", self.reloads.applied), ("rejected", self.reloads.rejected)];
-        let reloads = reloads.map(|(result, count)| (vec![("result", result.to_owned())], count));
-        page.counter("config_reloads", "Changes to the config's files", reloads)?;
+        page.counter("config_reloads", "Changes to the config's files", by("result", reloads))?;
         page.gauge(
             "config_stale",
             "1 while the files are broken and an older config runs",
@@ -175,7 +170,7 @@ impl Scrape {
             "Log lines lost because standard error was not read",
             only(self.dropped_log_lines),
         )?;
-        let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+        let version = page::labels([("version", env!("CARGO_PKG_VERSION"))]);
         page.gauge("build_info", "Always 1", [(version, 1)])
     }
 }
@@ -188,6 +183,14 @@ impl Collector for Scrape {
         self.encode_leases(&mut page)?;
         self.encode_gateway(&mut page)
     }
+}
+
+fn only(value: u64) -> [(Labels, u64); 1] {
+    [(Labels::new(), value)]
+}
+
+fn by(label: &'static str, counts: [(&str, u64); 2]) -> [(Labels, u64); 2] {
+    counts.map(|(value, count)| (page::labels([(label, value)]), count))
 }
 
 fn labels<const N: usize>(function: &FunctionView, more: [(&'static str, &str); N]) -> Labels {

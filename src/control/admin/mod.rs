@@ -8,6 +8,7 @@ mod logs;
 mod metrics;
 pub mod page;
 mod records;
+mod reply;
 mod status_page;
 mod window;
 
@@ -21,12 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderValue};
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use percent_encoding::percent_decode_str;
 use prometheus_client::collector::Collector;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -46,6 +46,7 @@ pub use listings::About;
 pub use logs::{LogLine, LogPage};
 use metrics::Scrape;
 use records::RecordPath;
+use reply::{Problem, Reply, json_reply, reply, with_status};
 use status_page::Asset;
 use window::Parameters;
 
@@ -56,19 +57,6 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// Accepting fails while descriptors are short.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-type Reply = Response<String>;
-
-/// The body of every error of this API.
-#[derive(Debug, Serialize, Deserialize)]
-struct Problem {
-    #[serde(skip)]
-    status: StatusCode,
-    error: String,
-    /// The last output of an instance that failed to start.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    output: String,
-}
 
 enum Endpoint {
     Health,
@@ -213,7 +201,7 @@ impl Admin {
             Endpoint::Logs => self.logs(query).await,
             Endpoint::Functions => self.functions(query).await,
             Endpoint::Routes => self.routes(query).await,
-            Endpoint::Leases => self.leases(query.0).await,
+            Endpoint::Leases => self.leases(query).await,
             Endpoint::Records(path) => self.records(path, request).await,
             Endpoint::Lease(id) => self.end_lease(id).await,
             Endpoint::Restart(function) => self.restart(&function).await,
@@ -249,7 +237,7 @@ impl Admin {
             Ok(Ok(())) => {
                 // So that a request sent after this reply reaches a new instance.
                 self.workers.ask(Order::Confirm).await;
-                Ok(reply("application/json", json!({"restarted": function}).to_string()))
+                json_reply(json!({"restarted": function})).await
             }
             Ok(Err(fault)) => Err(Problem {
                 status: StatusCode::BAD_GATEWAY,
@@ -270,7 +258,7 @@ impl Admin {
 
     async fn ask<T>(&self, query: impl FnOnce(oneshot::Sender<T>) -> Query) -> Result<T, Problem> {
         let (sender, answer) = oneshot::channel();
-        // If this fails, the sender is dropped, and so does the wait.
+        // If this fails, the sender is dropped, which ends the wait.
         let _ = self.queries.send(query(sender)).await;
         answer.await.map_err(|_| Problem::not_serving())
     }
@@ -299,60 +287,4 @@ impl Endpoint {
             }
         })
     }
-}
-
-impl Problem {
-    fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, error: error.into(), output: String::new() }
-    }
-
-    fn not_serving() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is starting or shutting down")
-    }
-
-    fn internal(error: impl ToString) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
-    }
-
-    fn into_reply(self) -> Reply {
-        let body = format!("{}\n", json!(self));
-        with_status(reply("application/json", body), self.status)
-    }
-}
-
-impl From<Denial> for Problem {
-    fn from(denial: Denial) -> Self {
-        match denial {
-            Denial::ForeignOrigin => {
-                Self::new(StatusCode::FORBIDDEN, "requests from other origins are refused")
-            }
-            Denial::ForeignHost => {
-                Self::new(StatusCode::FORBIDDEN, "`Host` must be localhost or a loopback address")
-            }
-            Denial::NoToken => {
-                Self::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong")
-            }
-        }
-    }
-}
-
-fn with_status(mut reply: Reply, status: StatusCode) -> Reply {
-    *reply.status_mut() = status;
-    if status == StatusCode::UNAUTHORIZED {
-        let challenge = HeaderValue::from_static("Bearer");
-        reply.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
-    }
-    reply
-}
-
-fn reply(content_type: &'static str, body: String) -> Reply {
-    let mut reply = Response::new(body);
-    for (name, value) in [
-        (header::CONTENT_TYPE, content_type),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-    ] {
-        reply.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    reply
 }

@@ -6,10 +6,10 @@ use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
-use serde::Serialize;
 use serde_json::json;
 
-use super::{Admin, Problem, Reply, reply};
+use super::Admin;
+use super::reply::{Problem, Reply, json_reply};
 use crate::control::gateway::Stage;
 use crate::control::off_thread;
 use crate::control::records::{Miss, Store, now, resend};
@@ -55,10 +55,10 @@ impl Admin {
         match path {
             RecordPath::All if request.method() == Method::DELETE => {
                 self.records.ask(Store::clear).await.map_err(unavailable)?;
-                to_json(json!({"cleared": true})).await
+                json_reply(json!({"cleared": true})).await
             }
             RecordPath::All => self.search(request.uri().query().unwrap_or_default()).await,
-            RecordPath::One(name) => to_json(self.find(name).await?).await,
+            RecordPath::One(name) => json_reply(self.find(name).await?).await,
             RecordPath::Replay(name) => self.replay(name, request.into_body()).await,
         }
     }
@@ -68,7 +68,7 @@ impl Admin {
         let found = self.records.ask(move |store| store.search(&search, now()));
         let (records, next) = found.await.map_err(unavailable)?;
         let dropped = self.records.counts.dropped().iter().map(|(_, count)| count).sum();
-        to_json(Page { records, next: next.map(|key| key.to_string()), dropped }).await
+        json_reply(Page { records, next: next.map(|key| key.to_string()), dropped }).await
     }
 
     async fn find(&self, name: String) -> Result<Record, Problem> {
@@ -107,7 +107,7 @@ impl Admin {
         let began = Instant::now();
         let tape = resend(&replay, &self.workers, timeout).await.map_err(Problem::internal)?;
         let micros = began.elapsed().as_micros() as u64;
-        to_json(off_thread(move || replay.judge(&tape, micros)).await?).await
+        json_reply(off_thread(move || replay.judge(&tape, micros)).await?).await
     }
 }
 
@@ -121,11 +121,6 @@ impl From<ReplayError> for Problem {
         };
         Self::new(status, error.to_string())
     }
-}
-
-async fn to_json(value: impl Serialize + Send + 'static) -> Result<Reply, Problem> {
-    let body = off_thread(move || serde_json::to_string(&value)).await;
-    Ok(reply("application/json", body.map_err(Problem::internal)? + "\n"))
 }
 
 fn bad_request(cause: impl ToString) -> Problem {

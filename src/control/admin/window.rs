@@ -1,10 +1,8 @@
 //! The query of a listing: which entries, and which stretch of them.
 
-use std::str::FromStr;
-
 use http::StatusCode;
 
-use super::Problem;
+use super::reply::Problem;
 
 /// A request's query. Names that an endpoint does not know are ignored.
 #[derive(Clone, Copy)]
@@ -23,17 +21,20 @@ impl Parameters<'_> {
         pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())
     }
 
-    pub fn parse<T: FromStr>(self, name: &str, expected: &str) -> Result<Option<T>, Problem> {
-        let refusal = |_| {
-            let error = format!("`{name}` must be {expected}");
-            Problem::new(StatusCode::BAD_REQUEST, error)
-        };
-        let value = self.text(name).map(|text| text.parse().map_err(refusal));
-        value.transpose()
+    /// `expected` says what `read` takes.
+    pub fn read<T>(
+        self,
+        name: &str,
+        expected: &str,
+        read: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
+        let refusal =
+            || Problem::new(StatusCode::BAD_REQUEST, format!("`{name}` must be {expected}"));
+        self.text(name).map(|text| read(&text).ok_or_else(refusal)).transpose()
     }
 
     pub fn count(self, name: &str) -> Result<Option<usize>, Problem> {
-        self.parse(name, "a whole number, 0 or more")
+        self.read(name, "a whole number, 0 or more", |text| text.parse().ok())
     }
 
     pub fn window(self) -> Result<Window, Problem> {

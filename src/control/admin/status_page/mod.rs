@@ -3,7 +3,7 @@
 use http::HeaderValue;
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 
-use super::{Reply, reply};
+use super::reply::{Reply, reply};
 
 /// Trusted Types make the browser refuse any string as markup, should the script ever offer one.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
