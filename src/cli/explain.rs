@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use http::Uri;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
 use super::terminal::{print, printable, table};
@@ -19,6 +20,8 @@ use crate::worker::{Fate, Rehearsal};
 
 /// How many routes of other hosts are listed.
 const MAX_OTHER_HOSTS: usize = 20;
+/// What a browser escapes in a path and in a query alike.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
 
 #[derive(Args)]
 pub struct ExplainArgs {
@@ -88,7 +91,7 @@ struct Request {
 }
 
 pub fn run(args: &ExplainArgs) -> Result<(), Error> {
-    let request = Request::from(args)?;
+    let request = Request::new(args)?;
     let explanation = explain(&request, config::load(&args.path)?)?;
     print(|out| {
         Ok(match args.json {
@@ -99,15 +102,11 @@ pub fn run(args: &ExplainArgs) -> Result<(), Error> {
 }
 
 impl Request {
-    fn from(args: &ExplainArgs) -> Result<Self, Error> {
+    fn new(args: &ExplainArgs) -> Result<Self, Error> {
         let refusal = |why: &str| Error::BadRequest(printable(why));
         // As a browser sends it.
         let url = args.url.trim().split('#').next().unwrap_or_default();
-        let url = percent_encoding::utf8_percent_encode(
-            url,
-            const { &percent_encoding::CONTROLS.add(b' ') },
-        );
-        let url = match url.to_string() {
+        let url = match utf8_percent_encode(url, ESCAPED).to_string() {
             url if url.starts_with('/') => format!("http://localhost{url}"),
             url if url.split('?').next().is_some_and(|it| it.contains("://")) => url,
             url => format!("http://{url}"),
@@ -151,7 +150,11 @@ fn explain(request: &Request, config: Config) -> Result<Explanation, Error> {
     let fate = rehearsal.plan(request.head.as_bytes(), request.listener);
     let fate = fate.map_err(|it| Error::BadRequest(it.verdict().reason.replace('_', " ")))?;
 
-    let on = |host| rehearsal.candidates(request.listener, (&request.method, host, &request.path));
+    let on = |host| match fate {
+        // No route is asked, whatever it would take.
+        Fate::OwnApi => Vec::new(),
+        _ => rehearsal.candidates(request.listener, (&request.method, host, &request.path)),
+    };
     let candidates = on(&request.host);
     let winner = match &fate {
         Fate::Call { route, .. } => Some(route),
@@ -233,14 +236,14 @@ impl Explanation {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let shares = self.to.iter().map(|it| match self.to.len() {
             1 => it.function.clone(),
-            _ => format!("{} ({:.0}%)", it.function, it.percent),
+            _ => format!("{} ({}%)", it.function, (it.percent * 1e4).round() / 1e4),
         });
         let to = format!("to {}", shares.collect::<Vec<_>>().join(", "));
         let winner = self.route.iter().map(|route| ["wins".into(), route.clone(), to.clone()]);
         let lost = self.lost.iter().map(|it| ["loses".into(), it.route.clone(), it.why.clone()]);
         match self.route.is_some() || !self.lost.is_empty() {
             true => table(out, ["", "ROUTE", ""], 0..0, winner.chain(lost))?,
-            false => writeln!(out, "No route has this path.")?,
+            false => writeln!(out, "No route takes this request.")?,
         }
         let mut message = |title: String, line: &str, headers: &[(String, String)], body: &str| {
             writeln!(out, "\n{}\n  {}", printable(&title), printable(line))?;

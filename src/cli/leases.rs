@@ -1,15 +1,19 @@
 //! `leases`: lists the leases of a running gateway, or ends one.
 
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, SystemTime};
 
 use clap::{Args, Subcommand};
 use humantime::format_duration;
 
 use super::args::AdminFlags;
+use super::terminal::{print, table};
 use super::{Error, admin_client};
 use crate::control::{AdminClient, LeaseView};
 use crate::model::LeaseId;
+
+const BAD_ID: Error =
+    Error::Usage("a lease's id is 16 hexadecimal digits, as `fngate leases` shows it");
 
 #[derive(Args)]
 pub struct LeasesArgs {
@@ -35,26 +39,26 @@ enum Action {
 
 pub fn run(args: &LeasesArgs) -> Result<(), Error> {
     let client = admin_client(&args.admin)?;
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    let printed = match &args.action {
-        Some(Action::End { id }) => {
-            // Parsed here, because clap's error would show a token given by mistake.
-            let id = LeaseId::parse(id.to_ascii_lowercase().as_bytes()).ok_or(Error::BadLeaseId)?;
-            client.end_lease(id)?;
-            match args.json {
-                true => writeln!(out, r#"{{"ended":"{id}"}}"#),
-                false => writeln!(out, "ended {id}"),
+    print(|out| {
+        Ok(match &args.action {
+            Some(Action::End { id }) => {
+                // Parsed here, because clap's error would show a token given by mistake.
+                let id = LeaseId::parse(id.to_ascii_lowercase().as_bytes()).ok_or(BAD_ID)?;
+                client.end_lease(id)?;
+                match args.json {
+                    true => writeln!(out, r#"{{"ended":"{id}"}}"#),
+                    false => writeln!(out, "ended {id}"),
+                }
             }
-        }
-        Some(Action::List) | None if args.json => {
-            writeln!(out, "{}", serde_json::to_string(&all(&client)?).map_err(io::Error::from)?)
-        }
-        Some(Action::List) | None => print_table(&all(&client)?, &mut out),
-    };
-    match printed.and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+            Some(Action::List) | None if args.json => {
+                writeln!(out, "{}", serde_json::to_string(&all(&client)?).map_err(io::Error::from)?)
+            }
+            Some(Action::List) | None => {
+                let headings = ["ID", "TTL", "EXPIRES IN", "INSTANCES"];
+                table(out, headings, 0..0, all(&client)?.into_iter().map(row))
+            }
+        }?)
+    })
 }
 
 fn all(client: &AdminClient) -> Result<Vec<LeaseView>, Error> {
@@ -69,23 +73,16 @@ fn all(client: &AdminClient) -> Result<Vec<LeaseView>, Error> {
     }
 }
 
-fn print_table(leases: &[LeaseView], out: &mut impl Write) -> io::Result<()> {
-    let mut row = |[id, ttl, left, instances]: [&str; 4]| {
-        writeln!(out, "{id:16}  {ttl:10}  {left:12}  {instances}")
-    };
-    row(["ID", "TTL", "EXPIRES IN", "INSTANCES"])?;
+fn row(lease: LeaseView) -> [String; 4] {
     let now = SystemTime::now();
-    for lease in leases {
-        let expires = humantime::parse_rfc3339(&lease.expires_at).unwrap_or(now);
-        let left = Duration::from_secs(expires.duration_since(now).unwrap_or_default().as_secs());
-        let instances = lease.instances.iter().map(|it| match it.pid {
-            Some(pid) => format!("{} ({}, pid {pid})", it.function, it.state),
-            None => format!("{} ({})", it.function, it.state),
-        });
-        let instances = instances.reduce(|all, next| format!("{all}, {next}"));
-        let [ttl, left] =
-            [Duration::from_millis(lease.ttl_ms), left].map(|it| format_duration(it).to_string());
-        row([&lease.id, &ttl, &left, instances.as_deref().unwrap_or("-")])?;
-    }
-    Ok(())
+    let expires = humantime::parse_rfc3339(&lease.expires_at).unwrap_or(now);
+    let left = Duration::from_secs(expires.duration_since(now).unwrap_or_default().as_secs());
+    let instances = lease.instances.iter().map(|it| match it.pid {
+        Some(pid) => format!("{} ({}, pid {pid})", it.function, it.state),
+        None => format!("{} ({})", it.function, it.state),
+    });
+    let instances = instances.reduce(|all, next| format!("{all}, {next}"));
+    let [ttl, left] =
+        [Duration::from_millis(lease.ttl_ms), left].map(|it| format_duration(it).to_string());
+    [lease.id, ttl, left, instances.unwrap_or("-".into())]
 }

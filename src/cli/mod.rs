@@ -51,15 +51,11 @@ enum Error {
     #[error("cannot read the admin token from {0}: {1}")]
     TokenFile(PathBuf, io::Error),
     #[error("{0}")]
-    BadToken(&'static str),
-    #[error("{0}")]
     Usage(&'static str),
     #[error("cannot open the access log {0}: {1}")]
     AccessLog(PathBuf, io::Error),
     #[error("that is no request that the gateway takes: {0}")]
     BadRequest(String),
-    #[error("a lease's id is 16 hexadecimal digits, as `fngate leases` shows it")]
-    BadLeaseId,
     #[error("{0}")]
     Replica(String),
     #[error("cannot take a lease: {0}")]
@@ -141,5 +137,5 @@ fn admin_token(flags: &AdminFlags) -> Result<Option<AdminToken>, Error> {
         }
         None => flags.token.clone(),
     };
-    text.map(|text| AdminToken::new(&text).map_err(Error::BadToken)).transpose()
+    text.map(|text| AdminToken::new(&text).map_err(Error::Usage)).transpose()
 }

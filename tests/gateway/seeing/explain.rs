@@ -3,6 +3,7 @@
 use super::*;
 
 const ROUTES: &str = "
+leases: {}
 routes:
   /*: f
   /items/*: {to: {f: 3, g: 1}, strip: true}
@@ -53,6 +54,11 @@ fn it_names_the_winner_and_why_each_other_route_lost() {
     let (_, text) = sandbox.fngate(&["explain", "GET", "/items/a/b c?x"]);
     assert_has(&text, &["to f (75%), g (25%)", "GET /a/b%20c?x HTTP/1.1"]);
     assert!(!sandbox.path("site/.fngate").exists());
+    assert_eq!(
+        explain(&sandbox, &["GET", "/?a=<b>"])["forwarded"]["line"],
+        "GET /?a=%3Cb%3E HTTP/1.1"
+    );
+    assert_eq!(explain(&sandbox, &["POST", "/_fngate/leases"])["route"], Value::Null);
     for wrong in [&["G T", "/"][..], &["GET", "http://"], &["GET", "/", "-H", "a"]] {
         let (status, text) = sandbox.fngate(&[&["explain"], wrong].concat());
         assert!(status == Some(1) && text.starts_with("error: "), "{text}");
