@@ -72,7 +72,7 @@ impl Value for SecretValue {
 }
 
 impl SecretValue {
-    fn resolve(&self, sources: &mut Sources) -> Result<Secret, Problem> {
+    pub fn resolve(&self, sources: &mut Sources) -> Result<Secret, Problem> {
         let (span, SecretSource { env, file }) = match self {
             Self::Written(secret) => return Ok(secret.clone()),
             Self::Named(span, source) => (*span, source),
@@ -89,13 +89,20 @@ impl SecretValue {
     }
 }
 
-/// A list that yields no key is an error, because it would be taken for no list.
 pub(super) fn lower_keys(
     listed: &Field<Vec<SecretValue>>,
     sources: &mut Sources,
 ) -> Result<Keys, Problem> {
+    Ok(resolve_keys(listed, sources)?.iter().map(Secret::expose).collect())
+}
+
+/// A list that yields no key is an error, because it would be taken for no list.
+pub(super) fn resolve_keys(
+    listed: &Field<Vec<SecretValue>>,
+    sources: &mut Sources,
+) -> Result<Vec<Secret>, Problem> {
     let Some(values) = &listed.value else {
-        return Ok(Keys::default());
+        return Ok(Vec::new());
     };
     let secrets: Vec<_> =
         values.iter().map(|value| value.resolve(sources)).collect::<Result<_, _>>()?;
@@ -108,7 +115,7 @@ pub(super) fn lower_keys(
             "use ASCII without spaces, such as the output of `openssl rand -hex 16`",
         ));
     }
-    Ok(keys.into_iter().collect())
+    Ok(keys.into_iter().map(Secret::new).collect())
 }
 
 pub(super) fn lower(

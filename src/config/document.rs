@@ -87,7 +87,7 @@ pub(super) fn lower(root: Node, dir: &Path, read: ReadFile) -> Result<Config, Pr
         },
         functions,
         routes: routes::lower(routes, &names, &mut sources, &mut problems),
-        yuanrong: yuanrong::lower(document.yuanrong, dir, &mut problems),
+        yuanrong: yuanrong::lower(document.yuanrong, dir, &mut sources, &mut problems),
         ..Config::default()
     };
     let secret_variables;

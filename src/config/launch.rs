@@ -1,4 +1,4 @@
-//! The values that say how a process is started: its command, variables and socket.
+//! The values that say how a process is started: its command, variables, socket and scope.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::problem::{NO_BREAK_SPACE, Problem, Problems, RETYPE_SPACE, quoted};
 use super::scalars::Scalar;
 use super::section::{Value, entries};
 use super::yaml::{Content, Entry, Node};
-use crate::model::Transport;
+use crate::model::{Scope, Transport};
 
 /// A program and its arguments. Never empty.
 pub(super) struct Command(pub Vec<String>);
@@ -112,5 +112,22 @@ impl Scalar for Transport {
 
     fn schema() -> Schema {
         json_schema!({"enum": ["tcp", "unix"]})
+    }
+}
+
+impl Scalar for Scope {
+    const EXPECTED: &str = "`shared` or `lease`";
+    const EXAMPLE: &str = "lease";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "shared" => Ok(Self::Shared),
+            "lease" => Ok(Self::Lease),
+            _ => Err("write `shared`, or `lease` for one private instance per lease".into()),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"enum": ["shared", "lease"]})
     }
 }

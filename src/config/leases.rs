@@ -11,7 +11,7 @@ use super::problem::{Problem, Problems, Span, quoted};
 use super::scalars::{Count, Scalar, Time};
 use super::section::{Field, section};
 use super::sources::Sources;
-use crate::model::{Function, LeaseSettings, Renewal, Scope, param_variable};
+use crate::model::{Function, LeaseSettings, Renewal, param_variable};
 
 const MAX_LEASES: u32 = 100_000_000;
 const MIN_TTL_MILLIS: u64 = LeaseSettings::MIN_TTL.as_millis() as u64;
@@ -108,22 +108,6 @@ impl Scalar for ParamName {
     }
 }
 
-impl Scalar for Uri {
-    const EXPECTED: &str = "a URL";
-    const EXAMPLE: &str = "http://127.0.0.1:9000/ended";
-
-    fn parse(text: &Arc<str>) -> Result<Self, String> {
-        let is_plain = |url: &Self| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url
-                    .authority()
-                    .is_some_and(|it| !it.host().is_empty() && !it.as_str().contains('@'))
-        };
-        let url = text.parse().ok().filter(is_plain);
-        url.ok_or_else(|| "write `http://` or `https://` and a host, with no user name".into())
-    }
-}
-
 impl Scalar for Renewal {
     const EXPECTED: &str = "`explicit` or `use`";
     const EXAMPLE: &str = "use";
@@ -138,22 +122,5 @@ impl Scalar for Renewal {
 
     fn schema() -> Schema {
         json_schema!({"enum": ["explicit", "use"]})
-    }
-}
-
-impl Scalar for Scope {
-    const EXPECTED: &str = "`shared` or `lease`";
-    const EXAMPLE: &str = "lease";
-
-    fn parse(text: &Arc<str>) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "shared" => Ok(Self::Shared),
-            "lease" => Ok(Self::Lease),
-            _ => Err("write `shared`, or `lease` for one private instance per lease".into()),
-        }
-    }
-
-    fn schema() -> Schema {
-        json_schema!({"enum": ["shared", "lease"]})
     }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Uri;
 use ipnet::IpNet;
 use schemars::{Schema, json_schema};
 
@@ -176,5 +177,21 @@ impl Scalar for IpNet {
         net.map_err(|_| {
             "write `127.0.0.1`, `10.0.0.0/8` or `fd00::/8`, with no name or port".into()
         })
+    }
+}
+
+impl Scalar for Uri {
+    const EXPECTED: &str = "a URL";
+    const EXAMPLE: &str = "http://127.0.0.1:9000/ended";
+
+    fn parse(text: &Arc<str>) -> Result<Self, String> {
+        let is_plain = |url: &Self| {
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url
+                    .authority()
+                    .is_some_and(|it| !it.host().is_empty() && !it.as_str().contains('@'))
+        };
+        let url = text.parse().ok().filter(is_plain);
+        url.ok_or_else(|| "write `http://` or `https://` and a host, with no user name".into())
     }
 }

@@ -9,9 +9,11 @@ use http::Uri;
 use http::uri::Authority;
 use schemars::{Schema, json_schema};
 
+use super::auth::{SecretValue, resolve_keys};
 use super::problem::{Problem, Problems};
 use super::scalars::{Count, FilePath, Scalar, Time};
 use super::section::{Field, Value, section};
+use super::sources::Sources;
 use super::yaml::{Content, Entry};
 use crate::model::{EtcdAccess, EtcdTls, Secret};
 use crate::yuanrong::{PatSettings, Settings};
@@ -31,7 +33,7 @@ section! {
         /// The host by which other replicas reach `listen`. Default: its address, `$POD_IP` or the host's name.
         "advertise" => advertise: Host,
         /// Secrets, one of which each call must show. A lease answers only to the one that created it.
-        "keys" => keys: Vec<Text>,
+        "keys" => keys: Vec<SecretValue>,
         /// The frontend's base URL, which kills are sent to.
         "frontend" => frontend: Uri,
         /// A file with the token that goes with each kill.
@@ -87,8 +89,8 @@ section! {
         "useSecret" => uses_secret: bool,
         /// With `password`, the login. It works with TLS too.
         "user" => user: Text,
-        /// In plain text.
-        "password" => password: Text,
+        /// The user's password, or where to find it.
+        "password" => password: Password,
         /// Upstream's. It has no effect.
         "authType" => _auth_type: Ignored,
         /// Upstream's. It has no effect.
@@ -107,6 +109,7 @@ section! {
 pub(super) fn lower(
     mut section: Field<YuanrongKeys>,
     dir: &Path,
+    sources: &mut Sources,
     problems: &mut Problems,
 ) -> Option<Settings> {
     let keys = section.value.take()?;
@@ -128,22 +131,17 @@ pub(super) fn lower(
         problems.add(keys.ttl.problem(message, "remove one"));
     }
     let minutes = Duration::from_secs(60) * minutes.unwrap_or(DEFAULT_TTL_MINUTES);
-    let secrets = keys.keys.value.iter().flatten().map(|key| key.0.as_bytes());
-    let is_unfit = |key: &[u8]| key.is_empty() || !key.iter().all(u8::is_ascii_graphic);
-    if secrets.clone().any(is_unfit) {
-        let fix = "use ASCII without spaces, such as the output of `openssl rand -hex 16`";
-        problems.add(keys.keys.problem("a key cannot be sent in a header", fix));
-    }
+    let secrets = problems.check(resolve_keys(&keys.keys, sources)).unwrap_or_default();
     let or = |time: Field<Time>, default| time.value.map_or(default, |it| it.0);
     let pat = PatSettings {
         grace: or(keys.pat_grace, DEFAULT_PAT.grace),
         delete_after: or(keys.pat_delete_after, DEFAULT_PAT.delete_after),
     };
     Some(Settings {
-        etcd: problems.check(lower_etcd(keys.router_etcd, dir)?)?,
+        etcd: problems.check(lower_etcd(keys.router_etcd, dir, sources)?)?,
         listen: (keys.listen.value).unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()),
         advertise: keys.advertise.value.map(|host| host.0),
-        keys: secrets.map(Secret::new).collect(),
+        keys: secrets,
         frontend: keys.frontend.value?,
         frontend_token_file: keys.frontend_token_file.value.map(|it| dir.join(&*it.0)),
         ttl: keys.ttl.value.map_or(minutes, |it| it.0),
@@ -155,7 +153,11 @@ pub(super) fn lower(
 }
 
 /// `None` if its problems have been told already.
-fn lower_etcd(mut section: Field<EtcdKeys>, dir: &Path) -> Option<Result<EtcdAccess, Problem>> {
+fn lower_etcd(
+    mut section: Field<EtcdKeys>,
+    dir: &Path,
+    sources: &mut Sources,
+) -> Option<Result<EtcdAccess, Problem>> {
     let keys = section.value.take()?;
     let refuse = |message, fix| Some(Err(section.problem(message, fix)));
     let servers = match keys.servers.span {
@@ -183,11 +185,12 @@ fn lower_etcd(mut section: Field<EtcdKeys>, dir: &Path) -> Option<Result<EtcdAcc
         return refuse(message, "write `https://`");
     }
     let tls = EtcdTls { authority: file(keys.authority, "ca.crt"), identity: certificate.zip(key) };
-    Some(Ok(EtcdAccess {
+    let password = keys.password.value.map(|it| it.0.resolve(sources)).transpose();
+    Some(password.map(|password| EtcdAccess {
         endpoints,
         prefix: set(keys.az_prefix).map_or(String::new(), |it| format!("/{it}")),
         tls: uses_tls.then_some(tls),
-        login: set(keys.user).zip(set(keys.password).map(Secret::new)),
+        login: set(keys.user).zip(password.and_then(without_line_end)),
     }))
 }
 
@@ -207,6 +210,29 @@ impl Value for Text {
     fn schema() -> Schema {
         json_schema!({"type": ["string", "null"]})
     }
+}
+
+/// Upstream's settings are pasted in, so any text is the password itself.
+struct Password(SecretValue);
+
+impl Value for Password {
+    fn read(entry: &Entry, problems: &mut Problems) -> Option<Self> {
+        match entry.value.content {
+            Content::Map(_) => SecretValue::read(entry, problems),
+            _ => Text::read(entry, problems).map(|it| SecretValue::Written(Secret::new(it.0))),
+        }
+        .map(Self)
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"anyOf": [Text::schema(), SecretValue::schema()]})
+    }
+}
+
+/// `None` if nothing else is there.
+fn without_line_end(password: Secret) -> Option<Secret> {
+    let last = password.expose().iter().rposition(|byte| !b"\r\n".contains(byte))?;
+    Some(Secret::new(&password.expose()[..=last]))
 }
 
 struct Ignored;

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::Tls;
-
-use super::LeaseSettings;
+use super::{LeaseSettings, Tls};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {

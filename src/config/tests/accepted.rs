@@ -175,3 +175,23 @@ fn a_hundred_thousand_routes_fit_the_limits() {
     let config = accepted(&format!("functions: {{a: {{run: a}}}}\nroutes:\n{routes}"));
     assert_eq!(config.routes.len(), 100_000);
 }
+
+#[test]
+#[cfg(feature = "etcd")]
+fn the_secrets_of_yuanrong_can_come_from_files() {
+    use crate::model::Secret;
+
+    let load = |keys: &str, password: &str| {
+        let etcd = format!("{{servers: a:1, user: root, password: {password}}}");
+        let text = format!("yuanrong: {{frontend: 'http://a', keys: {keys}, routerEtcd: {etcd}}}");
+        let read = |_: &Path| Ok(b"filed\r\n".to_vec());
+        let settings =
+            parse(text.as_bytes(), Path::new(""), Path::new("/"), &read).ok()?.yuanrong?;
+        Some((settings.keys, settings.etcd.login.map(|(_, password)| password)))
+    };
+    let [filed, a, dollar] = ["filed", "a", "$b"].map(Secret::new);
+    assert_eq!(load("{file: k}", "{file: p}"), Some((vec![filed.clone()], Some(filed))));
+    assert_eq!(load("a", "$b"), Some((vec![a.clone()], Some(dollar))));
+    assert_eq!(load("a", "''"), Some((vec![a], None)));
+    assert_eq!(load("$KEY", "b"), None);
+}

@@ -164,6 +164,8 @@ fn no_error_shows_an_env_value() {
         let report = refused(&format!("functions:\n a: {function}"));
         assert!(!report.contains("hunter2"), "{report}");
     }
+    let report = refused("routes:\n /a:\n  auth:\n   jwt:\n    secret: hunter2: b");
+    assert!(!report.contains("hunter2"), "{report}");
 }
 
 #[test]
