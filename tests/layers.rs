@@ -5,7 +5,7 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// A module may use only those in earlier rows.
+/// A module may use only those in earlier rows, so there can be no cycle.
 const LAYERS: &[&[&str]] = &[
     &["sys"],
     &["model"],
@@ -70,6 +70,17 @@ fn dependencies_point_down() {
         }
     }
     assert_eq!(upward, BTreeSet::new());
+}
+
+/// The test above sees only paths that start with `crate::`.
+#[test]
+fn no_relative_path_leaves_its_top_module() {
+    let leaves = |(_, name, code): &(String, String, String)| {
+        let depth = name.trim_end_matches("/mod.rs").split('/').count();
+        code.contains(&"super::".repeat(depth))
+    };
+    let leaving: Vec<_> = sources().into_iter().filter(leaves).map(|(_, name, _)| name).collect();
+    assert_eq!(leaving, [""; 0]);
 }
 
 #[test]

@@ -3,17 +3,17 @@
 //! `cargo test --test gateway streams::` runs one topic, and `cargo test --test gateway ::epoll`
 //! one driver. [`support`] tells how to write a test.
 
-mod auth;
-mod corners;
 mod support;
-mod tls;
 
 mod admin;
 mod admission;
+mod auth;
 mod bad_replies;
 mod bad_requests;
 mod commands;
 mod connections;
+mod corners;
+mod docs;
 mod drain;
 #[cfg(feature = "etcd")]
 mod etcd;
@@ -38,6 +38,7 @@ mod starts;
 mod stops;
 mod streams;
 mod swaps;
+mod tls;
 mod tunnels;
 mod upstreams;
 #[cfg(feature = "etcd")]
