@@ -34,6 +34,7 @@ mod reload;
 mod replicas;
 mod routes;
 mod seeing;
+mod soak;
 mod starts;
 mod stops;
 mod streams;
