@@ -53,7 +53,7 @@ impl Log {
         // On a thread, because a guard that cannot flush prints to standard output, which is
         // often the same stalled pipe.
         let (done, flushed) = mpsc::channel::<()>();
-        std::thread::spawn(move || drop((self.flush_on_drop, done)));
+        let _ = std::thread::Builder::new().spawn(move || drop((self.flush_on_drop, done)));
         let _ = flushed.recv_timeout(FLUSH_LIMIT);
     }
 }

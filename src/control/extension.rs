@@ -1,15 +1,15 @@
 //! How a further source or provider joins the gateway. It runs as a task on the control thread.
 
 use std::io;
-use std::net::TcpListener;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::admin::{Admin, Exposure, MakeCollector};
+use super::admin::Admin;
 use super::catalog::Edit;
+use super::metrics::Metrics;
 use super::observe::Observers;
 use crate::link::{ExecutorReport, Order, Reporter, Workers};
 use crate::model::{Function, FunctionName, InstanceId};
@@ -23,6 +23,7 @@ pub struct Attachment {
     pub source: Source,
     pub notices: mpsc::UnboundedReceiver<Notice>,
     pub metrics: Metrics,
+    pub(super) admin: Rc<Admin>,
     pub observers: Rc<Observers>,
     /// The public listener is served, and `/readyz` succeeds, once this is used.
     pub loaded: oneshot::Sender<()>,
@@ -62,17 +63,9 @@ impl Source {
     }
 }
 
-#[derive(Clone)]
-pub struct Metrics(pub(super) Rc<Admin>);
-
-impl Metrics {
-    /// `make` is called at each scrape. The names of its metrics get no prefix.
-    pub fn add_collector(&self, make: MakeCollector) {
-        self.0.collectors.borrow_mut().push(make);
-    }
-
-    /// Serves `/metrics` and nothing else, to anyone. The listener must be non-blocking.
-    pub fn serve_on(&self, listener: TcpListener) -> io::Result<()> {
-        self.0.clone().spawn(listener, Exposure::MetricsOnly)
-    }
+pub(super) fn no_extension() -> Extension {
+    Box::new(|attachment| {
+        let _ = attachment.loaded.send(());
+        Box::pin(std::future::ready(Ok(())))
+    })
 }

@@ -5,15 +5,17 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::net::ToSocketAddrs;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::off_thread;
 use super::outbox::Outbox;
 use super::view::{InstanceState, InstanceView};
 use crate::admission::Slots;
@@ -24,6 +26,8 @@ use crate::model::{Address, Failure, FunctionName, InstanceId, Upstream};
 const REFRESH: Duration = Duration::from_secs(30);
 /// The least time between two look-ups of a name, however many requests fail.
 const LOOKUP_SPACING: Duration = Duration::from_secs(1);
+/// Look-ups at once. Those that hang must leave threads for commits and starts.
+static LOOKUPS: Semaphore = Semaphore::const_new(64);
 
 type Name = (String, u16);
 
@@ -147,7 +151,8 @@ impl Fixed {
         });
         let resolved = self.lookups_of(&members).flat_map(|it| it.addresses.iter().flatten());
         let wanted: Vec<_> = literal.chain(resolved).cloned().collect();
-        for (_, instance) in members.lent.extract_if(|address, _| !wanted.contains(address)) {
+        let kept: HashSet<_> = wanted.iter().collect();
+        for (_, instance) in members.lent.extract_if(|address, _| !kept.contains(address)) {
             outbox.push(Change::RemoveInstance(function.clone(), instance));
         }
         for address in wanted {
@@ -218,7 +223,8 @@ impl Lookup {
 
 async fn keep_resolving(name: Name, hurry: Arc<Notify>, answers: mpsc::UnboundedSender<Answer>) {
     loop {
-        let found = tokio::net::lookup_host(name.clone()).await;
+        let (place, wanted) = (LOOKUPS.acquire().await, name.clone());
+        let found = off_thread(move || (wanted.to_socket_addrs(), drop(place)).0).await;
         let found = found.map(|addresses| addresses.map(Address::Tcp).collect());
         let pause = if found.is_ok() { REFRESH } else { LOOKUP_SPACING * 4 };
         if answers.send(Answer(name.clone(), found)).is_err() {

@@ -23,41 +23,48 @@ mod leases;
 mod lifecycle;
 mod listener;
 mod local;
+mod metrics;
 mod observe;
 pub mod otlp;
 mod outbox;
+mod panics;
+mod pidfd;
 mod records;
 mod router;
 mod router_metrics;
+mod server;
+mod stage;
 mod state;
 mod store_file;
+mod systemd;
 mod untouched;
 mod view;
+mod visits;
 #[cfg(feature = "etcd")]
 pub mod yuanrong;
 
-pub use admin::{AdminClient, AdminError, AdminToken, LogLine, LogPage, MakeCollector};
+pub use admin::{AdminClient, AdminError, AdminToken, LogLine, LogPage};
 pub use catalog::{Edit, Holdings};
-pub use extension::{Attachment, Extension, Metrics, Notice, Source};
+pub use extension::{Attachment, Extension, Notice, Source};
 pub use files::Snapshot;
 pub use handover::inherit;
-pub use leases::{Caller, LeaseView, Replication};
+pub use leases::{Caller, Replication};
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
+pub use metrics::Metrics;
 pub use observe::{AccessFormat, AccessLog, Observation};
 pub use records::Retention;
 pub use router::RouterSetup;
 pub use state::{StateDir, StateError};
+pub use view::LeaseView;
 
 use crate::link;
 use crate::model::Tick;
 
 /// Runs blocking work on Tokio's pool of threads.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
+    // A panic of its own, and not the same one resumed, so that `panics` hears of it.
+    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
 }
 
 /// Without a deadline, never returns.

@@ -13,6 +13,7 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::{error, field, info, warn};
 
+use super::admin::Exposure;
 use super::executor::Executor;
 use super::kubernetes::Cluster;
 use super::router_metrics::RouterScrape;
@@ -96,7 +97,7 @@ impl RouterSetup {
         let (internal, metrics) = (address(&self.internal), address(&self.metrics));
         info!(internal, metrics, "serving as a Fission router");
         if let Some(listener) = self.metrics {
-            attachment.metrics.serve_on(listener)?;
+            attachment.admin.spawn(listener, Exposure::MetricsOnly)?;
         }
         if let Some(listener) = self.internal {
             workers.mailboxes()[0].send(Order::ListenInternal(listener));

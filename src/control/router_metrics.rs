@@ -6,8 +6,8 @@ use std::fmt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 
-use super::admin::page::{Labels, Page, labels};
 use super::kubernetes::Counts;
+use super::metrics::{Labels, Page, labels};
 use crate::fission::grants::Counters;
 use crate::link::{Histogram, RouterStats, Series, SeriesKey, WorkerStats};
 

@@ -65,9 +65,9 @@ impl StateDir {
         (&self.lock).write_all(format!("{}\n", std::process::id()).as_bytes())
     }
 
-    /// The lock holds for as long as any copy of it is open.
-    pub fn share_lock(&self) -> io::Result<File> {
-        self.lock.try_clone()
+    /// The path and a copy of the lock, which holds for as long as any copy is open.
+    pub fn share(&self) -> io::Result<(PathBuf, File)> {
+        Ok((self.path.clone(), self.lock.try_clone()?))
     }
 
     /// A folder among the temporary files, for a gateway that has no config to keep it beside.

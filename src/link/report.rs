@@ -41,7 +41,7 @@ pub enum Report {
     Lease(LeaseReport),
     /// For the successor.
     Parcel(Parcel),
-    /// A worker's thread has ended, which only a bug can cause.
+    /// A worker's thread or one of its lasting tasks has ended, which only a bug can cause.
     WorkerLost,
 }
 

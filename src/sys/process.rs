@@ -9,8 +9,6 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -30,12 +28,9 @@ pub fn raise_file_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, raised)?)
 }
 
-/// Starts a successor with the original limit, which it in turn gives to its children.
-pub fn restore_file_limit_in(command: &mut Command) {
-    if let Some(&limit) = ORIGINAL_FILE_LIMIT.get() {
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
-        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
-    }
+/// What [`raise_file_limit`] found. `None` also stands for no limit.
+pub fn original_file_limit() -> Option<u64> {
+    ORIGINAL_FILE_LIMIT.get()?.current
 }
 
 pub struct Program<'a> {

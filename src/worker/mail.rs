@@ -90,13 +90,13 @@ fn obey(worker: &'static Worker, order: Order) {
         }
         Order::Confirm(reply) => _ = reply.send(()),
         Order::Listen(socket) => {
-            worker.spawn(move || accept::listen(worker, socket, Listener::Public))
+            worker.spawn_vital(move || accept::listen(worker, socket, Listener::Public))
         }
         Order::ListenInternal(socket) => {
-            worker.spawn(move || accept::listen(worker, socket, Listener::Internal))
+            worker.spawn_vital(move || accept::listen(worker, socket, Listener::Internal))
         }
         Order::ListenPeer(socket) => {
-            worker.spawn(move || accept::listen(worker, socket, Listener::Peer))
+            worker.spawn_vital(move || accept::listen(worker, socket, Listener::Peer))
         }
         Order::Observe(observer) => worker.watchers.add(observer),
         Order::Time(policy) => worker.watchers.server_timing.set(policy),

@@ -47,7 +47,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::link::{self, Mailbox, Reporter, Spool, Tally, Workers};
+use futures_util::FutureExt;
+
+use crate::link::{self, Mailbox, Report, Reporter, Spool, Tally, Workers};
 use crate::model::{Failure, Settings, Tick};
 use crate::sys::reactor;
 
@@ -129,6 +131,15 @@ impl Worker {
 
     fn mailbox(&self) -> &Mailbox {
         &self.workers.mailboxes()[self.number]
+    }
+
+    /// Runs a task that the gateway cannot do without: if it panics, the gateway stops.
+    fn spawn_vital<F: Future<Output = ()>>(&'static self, task: impl FnOnce() -> F + 'static) {
+        self.spawn(move || async move {
+            if AssertUnwindSafe(task()).catch_unwind().await.is_err() {
+                self.reporter.send(Report::WorkerLost);
+            }
+        });
     }
 
     /// Runs a task that ends alone if it panics, and that a cut drain drops where it stands.

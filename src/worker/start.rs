@@ -113,7 +113,7 @@ fn run(mut reactor: Reactor, worker: &'static Worker, inbox: Inbox) {
     let _last_word = LastWord(worker);
     reactor.block_on(async {
         crate::sys::reactor::spawn(alarms::sweep(worker));
-        worker.spawn(move || super::leases::keep_time(worker));
+        worker.spawn_vital(move || super::leases::keep_time(worker));
         if let Ok(bell) = Socket::new(inbox.bell) {
             mail::read(worker, bell, inbox.orders).await;
         }

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use super::AdminToken;
 use super::reply::Problem;
 use crate::control::client;
-use crate::control::leases::LeasePage;
+use crate::control::view::LeasePage;
 use crate::model::LeaseId;
 use crate::record::{Amendments, Outcome, Record};
 

@@ -7,9 +7,8 @@ use tokio::sync::oneshot;
 use super::Admin;
 use super::reply::{Problem, Reply, json_reply};
 use super::window::Parameters;
-use crate::control::gateway::Stage;
-use crate::control::leases::LeasePage;
-use crate::control::view::Query;
+use crate::control::stage::Stage;
+use crate::control::view::{LeasePage, Query};
 use crate::link::{LeaseOrder, Order};
 use crate::model::{Failure, LeaseId};
 

@@ -7,9 +7,10 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
 
-use super::page::{self, Labels, Page};
-use crate::control::leases::LeaseCounts;
-use crate::control::view::{FunctionView, InstanceState, ProcessCounts, ReloadCounts, Status};
+use crate::control::metrics::{self, Labels, Page};
+use crate::control::view::{
+    FunctionView, InstanceState, LeaseCounts, ProcessCounts, ReloadCounts, Status,
+};
 use crate::link::{FunctionStats, Histogram, Tally, WorkerStats};
 use crate::model::{Failure, FunctionName};
 
@@ -84,7 +85,7 @@ impl Scrape {
                     ("component", verdict.component),
                     ("reason", verdict.reason),
                 ];
-                (page::labels(labels), count)
+                (metrics::labels(labels), count)
             })
         });
         page.counter(
@@ -170,7 +171,7 @@ impl Scrape {
             "Log lines lost because standard error was not read",
             only(self.dropped_log_lines),
         )?;
-        let version = page::labels([("version", env!("CARGO_PKG_VERSION"))]);
+        let version = metrics::labels([("version", env!("CARGO_PKG_VERSION"))]);
         page.gauge("build_info", "Always 1", [(version, 1)])
     }
 }
@@ -190,7 +191,7 @@ fn only(value: u64) -> [(Labels, u64); 1] {
 }
 
 fn by(label: &'static str, counts: [(&str, u64); 2]) -> [(Labels, u64); 2] {
-    counts.map(|(value, count)| (page::labels([(label, value)]), count))
+    counts.map(|(value, count)| (metrics::labels([(label, value)]), count))
 }
 
 fn labels<const N: usize>(function: &FunctionView, more: [(&'static str, &str); N]) -> Labels {

@@ -6,7 +6,6 @@ mod leases;
 mod listings;
 mod logs;
 mod metrics;
-pub mod page;
 mod records;
 mod reply;
 mod status_page;
@@ -18,7 +17,6 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderValue};
@@ -26,17 +24,17 @@ use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use percent_encoding::percent_decode_str;
-use prometheus_client::collector::Collector;
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::failures::RecentFailures;
-use super::gateway::Stage;
-use super::off_thread;
+use super::metrics::Metrics;
 use super::records::Records;
+use super::stage::Stage;
 use super::view::{Query, Refusal};
+use super::{off_thread, server};
 use crate::link::{Order, WorkerStats, Workers};
 use crate::model::LeaseId;
 pub use client::{AdminClient, AdminError};
@@ -55,8 +53,6 @@ const MAX_CONNECTIONS: usize = 256;
 /// For a request's head, and so also for an idle connection.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// Accepting fails while descriptors are short.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 enum Endpoint {
     Health,
@@ -82,9 +78,6 @@ pub enum Exposure {
     MetricsOnly,
 }
 
-/// Turns the workers' counts, and its own, into further metrics for one scrape.
-pub type MakeCollector = Box<dyn Fn(&[WorkerStats]) -> Box<dyn Collector>>;
-
 pub struct Admin {
     pub token: Option<AdminToken>,
     pub queries: mpsc::Sender<Query>,
@@ -92,7 +85,7 @@ pub struct Admin {
     pub stage: Rc<Cell<Stage>>,
     /// A cluster's routes or endpoints have not all arrived.
     pub is_router_loading: Rc<Cell<bool>>,
-    pub collectors: RefCell<Vec<MakeCollector>>,
+    pub collectors: Metrics,
     pub dropped_log_lines: ErrorCounter,
     /// The tasks that accept connections. Clearing it ends them.
     pub acceptors: RefCell<tokio::task::JoinSet<()>>,
@@ -109,32 +102,20 @@ impl Admin {
         listener: std::net::TcpListener,
         exposure: Exposure,
     ) -> io::Result<()> {
-        let serving = self.clone().serve(TcpListener::from_std(listener)?, exposure);
-        self.acceptors.borrow_mut().spawn_local(serving);
+        let admin = self.clone();
+        let converse = move |stream| admin.clone().converse(stream, exposure);
+        let accept = server::accept(listener, MAX_CONNECTIONS, converse)?;
+        self.acceptors.borrow_mut().spawn_local(accept);
         Ok(())
     }
 
-    async fn serve(self: Rc<Self>, listener: TcpListener, exposure: Exposure) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_RETRY).await;
-                continue;
-            };
-            let admin = self.clone();
-            tokio::task::spawn_local(async move {
-                admin.converse(stream, exposure).await;
-                drop(place);
-            });
-        }
-    }
-
-    async fn converse(&self, stream: TcpStream, exposure: Exposure) {
+    async fn converse(self: Rc<Self>, stream: TcpStream, exposure: Exposure) {
         let Ok(local) = stream.local_addr() else {
             return;
         };
+        let admin = &self;
         let service = hyper::service::service_fn(|request| async move {
-            let reply = self.answer(request, local.ip(), exposure).await;
+            let reply = admin.answer(request, local.ip(), exposure).await;
             Ok::<_, Infallible>(reply.unwrap_or_else(Problem::into_reply))
         });
         // A broken connection is the client's affair.
@@ -210,7 +191,7 @@ impl Admin {
 
     async fn metrics(&self) -> Result<Reply, Problem> {
         let workers = self.workers.ask(Order::Stats).await;
-        let others = self.collectors.borrow().iter().map(|make| make(&workers)).collect();
+        let others = self.collectors.collect(&workers);
         let scrape = self.scrape(&workers).await?;
         let page = off_thread(|| scrape.render(others)).await.map_err(Problem::internal)?;
         Ok(reply(metrics::CONTENT_TYPE, page))

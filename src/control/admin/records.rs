@@ -10,15 +10,16 @@ use serde_json::json;
 
 use super::Admin;
 use super::reply::{Problem, Reply, json_reply};
-use crate::control::gateway::Stage;
 use crate::control::off_thread;
 use crate::control::records::{Miss, Store, now, resend};
+use crate::control::stage::Stage;
 use crate::model::Recording;
 use crate::record::{Amendments, Page, Record, Replay, ReplayError, Search};
 
 const DEFAULT_REPLAY_TIMEOUT_MS: u32 = 120_000;
 /// Room for the largest body in base64, and for headers.
 const MAX_AMENDMENT_BYTES: usize = 2 * Recording::LARGEST_BODY;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum RecordPath {
     All,
@@ -86,7 +87,11 @@ impl Admin {
     }
 
     async fn replay(&self, name: String, body: Incoming) -> Result<Reply, Problem> {
-        let body = Limited::new(body, MAX_AMENDMENT_BYTES).collect().await;
+        let body =
+            tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_AMENDMENT_BYTES).collect())
+                .await;
+        let body =
+            body.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body is too slow"))?;
         let body = body.map_err(bad_request)?.to_bytes();
         let record = self.find(name).await?;
         let prepare = move || {

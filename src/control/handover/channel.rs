@@ -25,7 +25,8 @@ use crate::model::{LeaseId, Tick};
 
 /// Two gateways must agree on it. Raise it when a message changes its meaning.
 pub const PROTOCOL: u32 = 1;
-const MAX_PART_BYTES: usize = 64 << 20;
+/// Above the largest request that a worker can hold, which is a signed one.
+const MAX_PART_BYTES: usize = 256 << 20;
 const DEADLINE_BYTES: usize = 17;
 const DEADLINES_PER_FRAME: usize = 65_536;
 
@@ -37,6 +38,8 @@ pub enum Message {
     Begin {
         protocol: u32,
         state: Option<PathBuf>,
+        /// The limit on open files that the first gateway began with, which instances get.
+        file_limit: Option<u64>,
     },
     Validated,
     Closed,

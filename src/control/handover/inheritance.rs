@@ -11,6 +11,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::channel::{Frame, Message, PROTOCOL};
 
 /// Tells a gateway that its standard input leads to its predecessor.
@@ -46,7 +48,11 @@ pub fn inherit() -> io::Result<()> {
             Frame::read(&socket).map_err(|why| failure(why.to_string()))?;
         match message {
             Message::Listener(name) => inherited.unclaimed.extend(descriptor.map(|it| (name, it))),
-            Message::Begin { protocol: PROTOCOL, state } => {
+            Message::Begin { protocol: PROTOCOL, state, file_limit } => {
+                if let Some(limit) = file_limit {
+                    let current = Some(limit);
+                    setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) })?;
+                }
                 inherited.state = state.zip(descriptor.map(File::from));
                 inherited.predecessor = Some(socket);
                 return Ok(());

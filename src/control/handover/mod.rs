@@ -18,10 +18,9 @@ mod channel;
 mod inheritance;
 mod predecessor;
 mod successor;
-pub mod systemd;
 
 pub use inheritance::{
     forget_listeners, inherit, inherited_listener, inherited_state, offer_listener,
 };
-pub use predecessor::hand_over;
-pub use successor::{Bequest, Predecessor};
+pub use predecessor::{Bequest, Predecessor};
+pub use successor::Successor;

@@ -1,159 +1,79 @@
-//! The side that hands over.
+//! The gateway that hands over, as the one that takes over sees it.
 
 use std::io;
-use std::mem::discriminant;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::Command;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tokio::time::{sleep, timeout};
-use tracing::{error, info};
+use tokio::sync::mpsc;
 
-use super::channel::{Channel, Frame, Message, PROTOCOL};
-use super::inheritance::{self, VARIABLE};
-use super::systemd;
-use crate::control::gateway::{Gateway, Stage};
-use crate::control::local::Member;
-use crate::control::off_thread;
+use super::channel::{Channel, Frame, Message};
+use super::inheritance;
 use crate::control::outbox::Outstanding;
-use crate::link::{Handover, LeaseOrder, Order, Parcel, Workers};
-use crate::sys::process::restore_file_limit_in;
+use crate::link::{Deadline, LeaseMail, Order, Parcel, PeerOrder, Workers, now};
+use crate::model::LeaseId;
 
-/// For the successor to read its config, and a cluster if it serves one. Nothing is held meanwhile.
-const VALIDATION_LIMIT: Duration = Duration::from_secs(60);
-/// For the last commits here, and again for the successor to read the store.
-const HOLD_LIMIT: Duration = Duration::from_secs(10);
-const SETTLE_CHECK_GAP: Duration = Duration::from_millis(1);
-/// How soon the successor hears that a slot is free.
-const REPORT_GAP: Duration = Duration::from_millis(5);
-
-/// The process that has taken over.
-pub struct Successor {
+pub struct Predecessor {
     channel: Channel,
-    pid: u32,
-    process: Member,
-    reported: Vec<Outstanding>,
+    /// The leases that its open requests renew.
+    held: Vec<LeaseId>,
 }
 
-/// `None` if this process is to carry on, as it also is when `stop` ends the attempt.
-pub async fn hand_over(
-    gateway: &mut Gateway,
-    workers: &Workers,
-    stop: impl Future<Output = ()>,
-) -> Option<Successor> {
-    let failed = |cause| error!("the upgrade failed, so this process carries on: {cause}");
-    let mut successor = Successor::start(gateway).await.map_err(failed).ok()?;
-    info!(pid = successor.pid, "upgrading");
-    let prepared = tokio::select! {
-        prepared = successor.prepare(gateway, workers) => prepared,
-        () = stop => Err(io::Error::other("the gateway was told to stop")),
-    };
-    if let Err(cause) = prepared {
-        // It may have the store open.
-        successor.process.kill();
-        let _ = timeout(HOLD_LIMIT, successor.process.exited()).await;
-        gateway.enter(Stage::Serving);
-        workers.tell(|| Order::Handover(Handover::None));
-        failed(cause);
-        return None;
-    }
-    workers.tell(|| Order::Handover(Handover::Done));
-    for deadlines in workers.ask(|reply| Order::Lease(LeaseOrder::Export(reply))).await {
-        Frame::of_deadlines(&deadlines).for_each(|frame| successor.channel.send(frame));
-    }
-    successor.reported = gateway.leave();
-    systemd::notify(&format!("MAINPID={}", successor.pid));
-    successor.channel.send(Message::Go(successor.reported.clone()));
-    info!(pid = successor.pid, "handed over");
-    Some(successor)
+/// What a predecessor knew, and neither the store nor the instances' records say.
+pub struct Bequest {
+    pub deadlines: Vec<Deadline>,
+    pub loans: Vec<Outstanding>,
 }
 
-impl Successor {
-    async fn start(gateway: &Gateway) -> io::Result<Self> {
-        if std::process::id() == 1 {
-            return Err(io::Error::other("it is PID 1, whose exit would end its successor too"));
-        }
-        let (ours, theirs) = UnixStream::pair()?;
-        let channel = Channel::new(ours)?;
-        for (name, listener) in &inheritance::descriptors().listeners {
-            let descriptor = Some(listener.try_clone()?);
-            channel.send(Frame { descriptor, ..Message::Listener(name.clone()).into() });
-        }
-        let (state, lock) =
-            gateway.state().map(|it| (it.path().to_owned(), it.share_lock())).unzip();
-        let descriptor = lock.transpose()?.map(OwnedFd::from);
-        channel.send(Frame { descriptor, ..Message::Begin { protocol: PROTOCOL, state }.into() });
-
-        let (pid, process) = off_thread(|| {
-            // By the name that started this process, which may be a link that leads elsewhere now.
-            let mut arguments = std::env::args_os();
-            let program = arguments.next().unwrap_or_default();
-            let mut command = Command::new(&program);
-            command.args(arguments).env(VARIABLE, "1").stdin(OwnedFd::from(theirs));
-            restore_file_limit_in(&mut command);
-            let child = command
-                .spawn()
-                .map_err(|why| io::Error::other(format!("cannot run {program:?}: {why}")))?;
-            let pid = Pid::from_child(&child);
-            io::Result::Ok((child.id(), Member::new(pid, pidfd_open(pid, PidfdFlags::empty())?)))
-        })
-        .await?;
-        Ok(Self { channel, pid, process, reported: Vec::new() })
+impl Predecessor {
+    /// `None` if this gateway has none. Call it once every listener is bound.
+    pub fn find() -> io::Result<Option<Self>> {
+        let mut inherited = inheritance::descriptors();
+        inherited.unclaimed.clear();
+        let channel = inherited.predecessor.take().map(Channel::new).transpose()?;
+        Ok(channel.map(|channel| Self { channel, held: Vec::new() }))
     }
 
-    async fn prepare(&mut self, gateway: &mut Gateway, workers: &Workers) -> io::Result<()> {
-        gateway.work_until(self.expect(Message::Validated, VALIDATION_LIMIT)).await??;
-        gateway.enter(Stage::Settling);
-        workers.tell(|| Order::Handover(Handover::Held));
-        let settle = async {
-            gateway.work_until(workers.ask(Order::Confirm)).await?;
-            while !gateway.is_settled() {
-                gateway.work_until(sleep(SETTLE_CHECK_GAP)).await?;
+    /// Returns when the store is closed: by the predecessor, or by its death.
+    pub async fn ask_for_store(&mut self) {
+        self.channel.send(Message::Validated);
+        self.channel.receive().await;
+    }
+
+    /// `None` if the predecessor has died, which makes this a start after a crash.
+    pub async fn take_over(&mut self) -> Option<Bequest> {
+        self.channel.send(Message::Ready);
+        let mut deadlines = Vec::<Deadline>::new();
+        loop {
+            let frame = self.channel.receive().await?;
+            deadlines.extend(frame.deadlines());
+            if let Message::Go(loans) = frame.message {
+                self.held.extend(deadlines.iter().filter(|it| it.is_held).map(|it| it.id));
+                return Some(Bequest { deadlines, loans });
             }
-            io::Result::Ok(())
-        };
-        let unsettled = |_| io::Error::other("the lease store does not take the last changes");
-        timeout(HOLD_LIMIT, settle).await.map_err(unsettled)??;
-        gateway.freeze().await?;
-        self.channel.send(Message::Closed);
-        gateway.work_until(self.expect(Message::Ready, HOLD_LIMIT)).await?
+        }
     }
 
-    async fn expect(&mut self, wanted: Message, limit: Duration) -> io::Result<()> {
-        Err(io::Error::other(match timeout(limit, self.channel.receive()).await {
-            Ok(Some(frame)) if discriminant(&frame.message) == discriminant(&wanted) => {
-                return Ok(());
-            }
-            Ok(_) => "the new process gave up; its own error is above".to_owned(),
-            Err(_) => format!(
-                "the new process was not ready within {}",
-                humantime::format_duration(limit)
-            ),
-        }))
-    }
-
-    /// Passes on connections and freed slots as they come, until `drained`.
-    pub async fn serve_until(
+    /// Takes its connections, and tells `loans` what it still holds, until it has gone.
+    pub async fn outlive(
         mut self,
-        gateway: &mut Gateway,
-        drained: impl Future<Output = ()>,
-    ) -> io::Result<()> {
-        let (mut drained, mut is_drained) = (std::pin::pin!(drained), false);
-        while !is_drained {
-            is_drained = gateway.work_until(timeout(REPORT_GAP, &mut drained)).await?.is_ok();
-            for Parcel { socket, peer, received } in gateway.take_parcels()? {
-                let message = Message::Connection(peer);
-                self.channel.send(Frame { message, descriptor: Some(socket), bytes: received });
-            }
-            let outstanding = gateway.outstanding();
-            if outstanding != self.reported {
-                self.channel.send(Message::Loans(outstanding.clone()));
-                self.reported = outstanding;
+        workers: Workers,
+        loans: mpsc::UnboundedSender<Vec<Outstanding>>,
+    ) {
+        let mailboxes = workers.mailboxes();
+        while let Some(Frame { message, descriptor, bytes }) = self.channel.receive().await {
+            let least_busy =
+                mailboxes.iter().min_by_key(|it| it.connections.load(Ordering::Relaxed));
+            match (message, descriptor.zip(least_busy)) {
+                (Message::Connection(peer), Some((socket, mailbox))) => {
+                    mailbox.connections.fetch_add(1, Ordering::Relaxed);
+                    mailbox.send(Order::Resume(Parcel { socket, peer, received: bytes }));
+                }
+                (Message::Loans(outstanding), _) => _ = loans.send(outstanding),
+                _ => {}
             }
         }
-        let _ = timeout(HOLD_LIMIT, self.channel.close()).await;
-        Ok(())
+        let _ = loans.send(Vec::new());
+        for id in self.held {
+            workers.owner_of(id).send(Order::Peer(PeerOrder::Lease(LeaseMail::Release(id, now()))));
+        }
     }
 }

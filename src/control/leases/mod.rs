@@ -12,7 +12,6 @@ mod moves;
 mod replicated;
 mod seats;
 mod store;
-mod view;
 
 use std::collections::HashSet;
 use std::io;
@@ -23,14 +22,14 @@ use tracing::{error, info};
 
 pub use caller::Caller;
 pub use moves::Replication;
-pub use view::{LeaseCounts, LeasePage, LeaseView};
 
 use super::catalog::Catalog;
-use super::extension::Metrics;
 use super::local::{Leftover, Local};
+use super::metrics::Metrics;
 use super::outbox::Outbox;
 use super::sleep_until;
 use super::state::StateDir;
+use super::view::LeaseCounts;
 use crate::lease::{Journal, Record, Write};
 use crate::link::{self, Change, Ending, LeaseOrder, LeaseReport, Order, Workers};
 use crate::model::{EndReason, Failure, LeaseId, LeaseSettings, Partition};

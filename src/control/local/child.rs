@@ -14,12 +14,13 @@ use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
 use super::command::{self, Environment};
-use super::family::{Family, Member, Origin};
+use super::family::{Family, Origin};
 use super::output::Output;
 use super::ports::{Port, Ports};
 use super::reaper::{Exit, Reaper};
 use super::record::{self, Leftover, Record};
 use crate::control::off_thread;
+use crate::control::pidfd::Pidfd;
 use crate::control::state::StateDir;
 use crate::model::{Address, FunctionName, Seat, Transport};
 use crate::scaling::Spec;
@@ -70,7 +71,11 @@ impl Child {
     ) -> io::Result<Self> {
         let tag = format!("{:016x}", fastrand::u64(..));
         let port = match spec.process.launch.socket {
-            Transport::FreePort => Some(host.ports.claim_any()?),
+            Transport::FreePort => {
+                Some(host.ports.claim_any().map_err(|cause| {
+                    io::Error::other(format!("cannot find a free port: {cause}"))
+                })?)
+            }
             Transport::FixedPort(number) => Some(host.ports.claim_fixed(number, deadline).await?),
             Transport::Unix => None,
         };
@@ -86,15 +91,17 @@ impl Child {
         let scratch =
             Seat::parse(&record.function).map(|seat| child.host.state.scratch_of(seat.lease));
         let spawned = child.host.reaper.spawn(move || {
-            scratch.map_or(Ok(()), std::fs::create_dir_all)?;
             let environment = Environment::new(&record, command::read_env_file(&record)?);
             let launch = &record.launch;
-            let file = record.create(&folder)?;
+            let made = scratch.map_or(Ok(()), std::fs::create_dir_all);
+            let file = made.and_then(|()| record.create(&folder)).map_err(|cause| {
+                io::Error::other(format!("cannot write to the state folder: {cause}"))
+            })?;
             command::spawn(&launch.command, &launch.dir, &environment, &output, Some(&file))
         });
         match spawned.await {
             Ok((pid, pidfd, exit)) => {
-                let leader = Some(Member::new(pid, pidfd));
+                let leader = Some(Pidfd::new(pid, pidfd));
                 child.family = Family::new(&child.record.tag, Origin::Spawned, leader);
                 child.exit = Some(exit);
                 Ok(child)
@@ -110,7 +117,7 @@ impl Child {
     pub fn inherit(host: Rc<Host>, leftover: Leftover) -> Self {
         let Leftover { record, process, .. } = leftover;
         let same_boot = record.boot_id == host.boot_id;
-        let leader = same_boot.then(|| Member::hold(&process)).flatten();
+        let leader = same_boot.then(|| Pidfd::hold(&process)).flatten();
         let port = match record.address {
             Address::Tcp(address) => host.ports.claim(address.port()),
             Address::Unix(_) => None,
@@ -216,7 +223,7 @@ impl Child {
             command::spawn(stop, &record.launch.dir, &environment, &output, None)
         });
         let (pid, pidfd, exit) = spawned.await?;
-        self.family.add(Member::new(pid, pidfd));
+        self.family.add(Pidfd::new(pid, pidfd));
         match timeout_at(deadline, exit).await {
             Ok(Ok(status)) if status.success() => {}
             Ok(Ok(status)) => return Err(io::Error::other(status.to_string())),
@@ -231,7 +238,10 @@ impl Child {
     /// Returns whether all had gone by the deadline. Processes that appear meanwhile get the
     /// signal once the earlier ones have ended, since they may be doing the clean-up.
     async fn signal_until_gone(&mut self, signal: Signal, deadline: Instant) -> bool {
-        while !self.family.members().is_empty() {
+        while !self.family.is_gone() {
+            if self.family.members().is_empty() {
+                tokio::time::sleep(STOP_RETRY_PAUSE).await;
+            }
             self.family.signal(signal);
             let _ = timeout_at(deadline, self.family.exited()).await;
             self.refresh_family().await;
@@ -239,7 +249,7 @@ impl Child {
                 break;
             }
         }
-        self.family.members().is_empty()
+        self.family.is_gone()
     }
 
     async fn refresh_family(&mut self) {

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
@@ -15,8 +16,8 @@ use rustix::process::Pid;
 
 use super::output::Output;
 use super::record::Record;
-use crate::control::handover::systemd;
-use crate::control::otlp;
+use crate::config;
+use crate::control::{otlp, systemd};
 use crate::model::Address;
 use crate::sys::process::{self, Program};
 
@@ -26,6 +27,8 @@ const PORT_VARIABLE: &str = "PORT";
 const SOCKET_VARIABLE: &str = "FNGATE_SOCKET";
 /// What passes without `inheritEnv`.
 const BASIC_VARIABLES: [&str; 3] = ["PATH", "HOME", "LANG"];
+/// The kernel passes no longer variable.
+const MAX_VALUE_BYTES: usize = 128 * 1024;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Clone, Debug)]
@@ -91,14 +94,25 @@ pub fn read_env_file(record: &Record) -> io::Result<Vec<(String, String)>> {
         return Ok(Vec::new());
     };
     let problem = |why: String| io::Error::other(format!("`envFile` {}: {why}", path.display()));
-    let text = fs::read_to_string(path).map_err(|error| problem(error.to_string()))?;
+    // Opening one could block for ever.
+    if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+        return Err(problem("it is a pipe, and must be a file".into()));
+    }
+    let bytes = config::read_file(path).map_err(|error| problem(error.to_string()))?;
+    let text = str::from_utf8(&bytes).map_err(|_| problem("it is not UTF-8 text".into()))?;
     let text = text.trim_start_matches('\u{feff}');
     let entries = dotenvy::from_read_iter(text.as_bytes()).enumerate();
-    // The library's error quotes the line, which may hold a secret.
-    let malformed = |index: usize| {
-        problem(format!("entry {} is not NAME=value; quote a value that has spaces", index + 1))
+    let check = |(index, entry): (usize, dotenvy::Result<(String, String)>)| {
+        let why = match entry {
+            // At once, since values that quote each other can double with every line.
+            Ok((_, value)) if value.len() > MAX_VALUE_BYTES => "is longer than 128 KiB",
+            Ok(entry) => return Ok(entry),
+            // The library's error quotes the line, which may hold a secret.
+            Err(_) => "is not NAME=value; quote a value that has spaces",
+        };
+        Err(problem(format!("entry {} {why}", index + 1)))
     };
-    entries.map(|(index, entry)| entry.map_err(|_| malformed(index))).collect()
+    entries.map(check).collect()
 }
 
 pub fn spawn(

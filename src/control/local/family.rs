@@ -1,58 +1,15 @@
 //! All the processes of one instance, wherever they have moved.
 //!
 //! A process belongs if it is in the instance's session, carries its tag in the environment, or
-//! descends from one that belongs. Each is held by a pidfd, so no signal reaches a stranger.
+//! descends from one that belongs.
 
 use std::collections::HashSet;
-use std::os::fd::OwnedFd;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{self, Pid, PidfdFlags, Signal};
+use rustix::process::{self, Pid, Signal};
 
 use super::command::TAG_VARIABLE;
+use crate::control::pidfd::Pidfd;
 use crate::sys::procfs::{self, Stat};
-use crate::sys::readable;
-
-#[derive(Debug)]
-pub struct Member {
-    pub pid: Pid,
-    pidfd: OwnedFd,
-}
-
-impl Member {
-    pub fn new(pid: Pid, pidfd: OwnedFd) -> Self {
-        Self { pid, pidfd }
-    }
-
-    /// `None` if that very process no longer runs.
-    pub fn hold(process: &Stat) -> Option<Self> {
-        let pidfd = process::pidfd_open(process.pid, PidfdFlags::empty()).ok()?;
-        // Checked after the pidfd is open, so that the pid cannot change hands in between.
-        Some(Self::new(process.pid, pidfd)).filter(|it| process.still_exists() && it.is_alive())
-    }
-
-    pub fn kill(&self) {
-        // It may have exited already.
-        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
-    }
-
-    pub async fn exited(&self) {
-        match self.pidfd.try_clone().and_then(readable::watch) {
-            Ok(pidfd) => _ = pidfd.readable().await,
-            // Descriptors are short.
-            Err(_) => {
-                while self.is_alive() {
-                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-                }
-            }
-        }
-    }
-
-    fn is_alive(&self) -> bool {
-        let mut polled = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        rustix::event::poll(&mut polled, Some(&Timespec::default())) != Ok(1)
-    }
-}
 
 /// Where an instance's orphans have gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,37 +28,45 @@ pub struct Family {
     /// The first process, which leads the session and the process group. `None` if it ended while
     /// no gateway watched: its number may be a stranger's by now.
     leader: Option<Pid>,
-    members: Vec<Member>,
+    members: Vec<Pidfd>,
+    /// Descriptors were short at the last look, which may thus have missed members.
+    is_unsure: bool,
 }
 
 impl Family {
-    pub fn new(tag: &str, origin: Origin, leader: Option<Member>) -> Self {
+    pub fn new(tag: &str, origin: Origin, leader: Option<Pidfd>) -> Self {
         Self {
             tag_entry: format!("{TAG_VARIABLE}={tag}"),
             origin,
             leader: leader.as_ref().map(|it| it.pid),
             members: leader.into_iter().collect(),
+            is_unsure: false,
         }
     }
 
-    pub fn add(&mut self, member: Member) {
+    pub fn add(&mut self, member: Pidfd) {
         self.members.push(member);
     }
 
-    pub fn leader(&self) -> Option<&Member> {
+    pub fn leader(&self) -> Option<&Pidfd> {
         self.members.first().filter(|it| Some(it.pid) == self.leader)
     }
 
     /// As of the last [`refresh`](Self::refresh).
-    pub fn members(&self) -> &[Member] {
+    pub fn members(&self) -> &[Pidfd] {
         &self.members
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.members.is_empty() && !self.is_unsure
     }
 
     /// Drops the members that have exited, and looks for new ones. Blocks.
     ///
     /// `spawned` are the gateway's own children, which need no look.
     pub fn refresh(&mut self, spawned: &HashSet<Pid>) {
-        self.members.retain(Member::is_alive);
+        self.members.retain(Pidfd::is_alive);
+        self.is_unsure = are_descriptors_short();
         // The search through all of /proc is slow on a busy machine, so it is the fallback.
         let candidates = match self.origin {
             Origin::Spawned if procfs::lists_children() => procfs::children(process::getpid()),
@@ -121,13 +86,13 @@ impl Family {
             }
             visited += 1;
         }
+        self.is_unsure |= are_descriptors_short();
     }
 
     /// Sends the signal to each member once: many servers take a second SIGTERM as an order to abort.
     pub fn signal(&self, signal: Signal) {
         let mut group_signalled = false;
         for member in self.members.iter().filter(|it| it.is_alive()) {
-            // An error means that it has just exited, or has become another user.
             match self.leader {
                 Some(group) if process::getpgid(Some(member.pid)) == Ok(group) => {
                     // To the group, so as to reach a child that is being forked right now.
@@ -135,7 +100,7 @@ impl Family {
                         let _ = process::kill_process_group(group, signal);
                     }
                 }
-                _ => _ = process::pidfd_send_signal(&member.pidfd, signal),
+                _ => member.signal(signal),
             }
         }
     }
@@ -150,7 +115,12 @@ impl Family {
         let known = self.members.iter().any(|it| it.pid == process.pid);
         // A gateway that one of the instance's processes started carries the tag too.
         if !known && process.pid != process::getpid() {
-            self.members.extend(Member::hold(process));
+            self.members.extend(Pidfd::hold(process));
         }
     }
+}
+
+/// A look needs two at once: a folder of `/proc` and a file in it, or a file and a pidfd.
+fn are_descriptors_short() -> bool {
+    std::io::pipe().is_err()
 }

@@ -16,6 +16,7 @@ use super::child::{Child, Host};
 use super::output::Output;
 use super::readiness::{self, Progress};
 use crate::control::off_thread;
+use crate::control::view::Fault;
 use crate::model::{Address, Failure, FunctionName, InstanceId};
 use crate::scaling::Spec;
 
@@ -44,13 +45,6 @@ pub enum News {
     StartFailed(Failure, Fault),
     Broke(Fault),
     Gone,
-}
-
-/// What went wrong with an instance, for people.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Fault {
-    pub cause: String,
-    pub output: String,
 }
 
 pub struct Life {

@@ -20,27 +20,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::process::Pid;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::outbox::Outbox;
 use super::state::StateDir;
-use super::view::{InstanceState, InstanceView, ProcessCounts, Trouble};
+use super::view::{Fault, InstanceState, InstanceView, ProcessCounts, RestartReply, Trouble};
 use super::{off_thread, sleep_until};
 use crate::admission::Slots;
 use crate::link::{self, Change};
 use crate::model::{Address, Failure, FunctionName, InstanceId, Seat};
 use crate::scaling::{Action, Event, Phase, Recall, Scaler, Spec};
 use child::{Child, Host};
-pub use family::Member;
-pub use life::Fault;
 use life::{Command, Life, News};
 use output::Output;
 pub use record::Leftover;
-
-pub type RestartReply = oneshot::Sender<Result<(), Fault>>;
 
 /// What has become of the instance of a [`Seat`].
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +80,6 @@ pub struct Local {
 impl Local {
     pub fn new(state: Option<StateDir>) -> io::Result<Self> {
         let (news_sender, news) = mpsc::unbounded_channel();
-
         Ok(Self {
             host: state.map(Host::new).transpose()?,
             scaler: Scaler::default(),

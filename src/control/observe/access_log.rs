@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::{AccessFormat, Batches};
+use super::AccessFormat;
 use crate::control::off_thread;
+use crate::control::visits::Batches;
 use crate::link::Visit;
 
 /// Lines past this many unwritten ones are dropped and counted.
@@ -24,6 +25,8 @@ pub struct AccessLog {
     format: AccessFormat,
     sink: Sink,
     text: Vec<u8>,
+    /// A write failed halfway, as on a full disk, and left a line without its end.
+    is_torn: bool,
 }
 
 enum Sink {
@@ -48,8 +51,7 @@ impl AccessLog {
     }
 
     fn new(format: AccessFormat, sink: Sink) -> Self {
-        let text = Vec::new();
-        Self { format, sink, text }
+        Self { format, sink, text: Vec::new(), is_torn: false }
     }
 
     pub(super) async fn run(mut self, mut batches: Batches, dropped: Arc<AtomicU64>) {
@@ -72,10 +74,11 @@ impl AccessLog {
 
     fn write(&mut self, visits: &[Visit]) -> io::Result<()> {
         self.text.clear();
+        self.text.extend(self.is_torn.then_some(b'\n'));
         self.format.write(visits, &mut self.text)?;
-        match &mut self.sink {
-            Sink::Stdout => io::stdout().write_all(&self.text),
-            Sink::Stderr => io::stderr().write_all(&self.text),
+        let sink: &mut dyn Write = match &mut self.sink {
+            Sink::Stdout => &mut io::stdout().lock(),
+            Sink::Stderr => &mut io::stderr().lock(),
             Sink::File(path, file) => {
                 // So that a rotation needs no signal.
                 if !is_at(file, path)
@@ -83,9 +86,13 @@ impl AccessLog {
                 {
                     *file = fresh;
                 }
-                file.write_all(&self.text)
+                file
             }
-        }
+        };
+        let written = sink.write(&self.text)?;
+        let outcome = sink.write_all(&self.text[written..]);
+        self.is_torn = outcome.is_err();
+        outcome
     }
 }
 

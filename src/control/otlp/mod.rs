@@ -14,8 +14,8 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
-use super::observe::{Batches, Counts};
 use super::off_thread;
+use super::visits::{Batches, Counts};
 pub use settings::{Defaults, SECRET_VARIABLES, Settings};
 use transport::{Setback, Transport};
 

@@ -18,7 +18,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tokio::sync::oneshot;
 
-use super::admin::page::Page;
+use super::metrics::Page;
 use super::state::StateDir;
 use crate::link::{Order, Spool, SpoolCounts, Spooled, Workers};
 use crate::record::Time;

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,12 +12,13 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::dispatch::{Dispatch, Envelope, FORWARDED, KEY, TIMEOUT};
+use crate::control::server;
 use crate::model::Secret;
 use crate::yuanrong::operation::{Operation, Reply, Task};
 use crate::yuanrong::{Verb, protobuf};
@@ -30,8 +30,6 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_BODY_BYTES: usize = 64 * 1024;
-/// Accepting fails while descriptors are short.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 type Answer = Response<Full<Bytes>>;
 
@@ -48,18 +46,9 @@ pub fn spawn(
     routes: Routes,
     mut stop: watch::Receiver<()>,
 ) -> io::Result<()> {
-    let listener = TcpListener::from_std(listener)?;
-    let (places, copy) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), stop.clone());
-    let accept = async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(ACCEPT_RETRY).await;
-                continue;
-            };
-            let talk = converse(stream, dispatch.clone(), routes, copy.clone());
-            spawn_local(async move { drop((talk.await, place)) });
-        }
-    };
+    let copy = stop.clone();
+    let converse = move |stream| converse(stream, dispatch.clone(), routes, copy.clone());
+    let accept = server::accept(listener, MAX_CONNECTIONS, converse)?;
     spawn_local(async move {
         tokio::select! {
             () = accept => {}

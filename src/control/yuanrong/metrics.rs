@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::{Context, Role};
 use crate::control::Metrics;
-use crate::control::admin::page::{Page, labels};
+use crate::control::metrics::{Page, labels};
 use crate::link;
 use crate::model::Tick;
 

@@ -27,7 +27,7 @@ use tracing::{error, info, warn};
 pub use store::{Export, export};
 
 use super::etcd::Etcd;
-use super::lifecycle::no_extension;
+use super::extension::no_extension;
 use super::{Attachment, Caller, Extension, Metrics, Notice, kubernetes, off_thread};
 use crate::yuanrong::Settings;
 use dispatch::{Dispatch, Role};
@@ -67,7 +67,7 @@ impl Setup {
             let mut notices = std::mem::replace(&mut attachment.notices, notices);
             let loaded = std::mem::replace(&mut attachment.loaded, other_loaded);
             let metrics = attachment.metrics.clone();
-            let other = other.unwrap_or_else(|| Box::new(no_extension))(attachment);
+            let other = other.unwrap_or_else(no_extension)(attachment);
             let ready = async {
                 if on_other_loaded.await.is_ok() {
                     let _ = loaded.send(());

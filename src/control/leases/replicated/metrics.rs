@@ -7,9 +7,8 @@ use std::rc::Rc;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 
-use crate::control::admin::page::{Labels, Page};
 use crate::control::etcd::Etcd;
-use crate::control::extension::Metrics;
+use crate::control::metrics::{Labels, Metrics, Page};
 use crate::lease::ownership::Calm;
 use crate::link;
 

@@ -19,7 +19,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::moves::{Move, Moving, Replication};
 use super::store::{Batch, Pending, Store};
 use crate::control::etcd::Etcd;
-use crate::control::extension::Metrics;
+use crate::control::metrics::Metrics;
 use crate::control::state::StateDir;
 use crate::lease::Record;
 use crate::lease::ownership::Partitions;

@@ -1,5 +1,9 @@
 //! The control loop: passes what sources, workers and people say to the catalog and the providers.
 
+mod edits;
+mod queries;
+mod succession;
+
 use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
@@ -7,38 +11,23 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use tokio::sync::mpsc;
-use tracing::{error, info, warn};
+use tracing::error;
 
-use super::catalog::{Catalog, Edit, Holdings};
-use super::extension::{Batch, Metrics, Notice};
+use super::catalog::{Catalog, Holdings};
+use super::extension::{Batch, Notice};
 use super::files::Reload;
 use super::fixed::Fixed;
 use super::handover::{Bequest, Predecessor};
-use super::leases::{Around, LeaseView, Leases, Replication, Stored};
+use super::leases::{Around, Leases, Replication, Stored};
 use super::local::Local;
+use super::metrics::Metrics;
 use super::outbox::{Outbox, Outstanding};
+use super::stage::Stage;
 use super::state::StateDir;
-use super::view::{FunctionView, Query, Refusal, ReloadCounts, Status};
+use super::view::{Query, ReloadCounts};
 use crate::config::Config;
-use crate::link::{Change, LeaseOrder, Order, Parcel, Report};
-use crate::model::{Failure, Function, LeaseSettings, Provider, Readiness};
-use crate::scaling::{Event, Spec};
-
-mod succession;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Stage {
-    #[default]
-    Loading,
-    Serving,
-    /// For a handover: finishing what has been begun, and beginning nothing new.
-    Settling,
-    /// The store is closed, and no instance is started or stopped.
-    Frozen,
-    /// The same for good, because a successor has taken over.
-    Left,
-    Draining,
-}
+use crate::link::{LeaseOrder, Order, Parcel, Report};
+use crate::scaling::Event;
 
 pub struct Inputs {
     pub reports: mpsc::UnboundedReceiver<Report>,
@@ -64,6 +53,8 @@ pub struct Gateway {
     outbox: Outbox,
     notices: mpsc::UnboundedSender<Notice>,
     reload_counts: ReloadCounts,
+    /// A successor has read the config. An edit that applied here now would be undone by it.
+    is_handing_over: bool,
     /// Connections for the successor.
     parcels: Vec<Parcel>,
     /// As it was at the start.
@@ -92,6 +83,7 @@ impl Gateway {
             outbox,
             notices,
             reload_counts: ReloadCounts::default(),
+            is_handing_over: false,
             parcels: Vec::new(),
             yuanrong: None,
         }
@@ -128,7 +120,7 @@ impl Gateway {
             workers.deal(deadlines, |it| it.id, LeaseOrder::Import);
             self.outbox.inherit(loans);
         }
-        if let Some(Err(cause)) = self.state().map(StateDir::sign) {
+        if let Some(Err(cause)) = self.local.state().map(StateDir::sign) {
             error!("cannot write this process's id to the state folder's lock: {cause}");
         }
         if let Some(config) = config {
@@ -146,7 +138,8 @@ impl Gateway {
     pub async fn work_until<T>(&mut self, end: impl Future<Output = T>) -> io::Result<T> {
         let mut end = pin!(end);
         loop {
-            let reloads = matches!(self.stage.get(), Stage::Loading | Stage::Serving);
+            let reloads = matches!(self.stage.get(), Stage::Loading | Stage::Serving)
+                && !self.is_handing_over;
             let acts = self.acts();
             tokio::select! {
                 outcome = &mut end => return Ok(outcome),
@@ -269,167 +262,5 @@ impl Gateway {
             Report::WorkerLost => return Err(io::Error::other("a worker ended, which is a bug")),
         }
         Ok(())
-    }
-
-    fn reload(&mut self, reload: Reload) {
-        let reload = reload.map_err(|it| it.to_string()).and_then(|it| self.check_exposure(it));
-        let was_stale = std::mem::replace(&mut self.reload_counts.stale, reload.is_err());
-        match reload {
-            Ok(config) => {
-                if config.is_spec_folder && !self.catalog.has_router() {
-                    warn!("the folder now has Fission manifests; restart to serve their triggers");
-                }
-                let changes = self.apply_config(config);
-                if changes > 0 || was_stale {
-                    self.reload_counts.applied += 1;
-                    info!(changes, "config reloaded");
-                }
-            }
-            Err(problem) => {
-                self.reload_counts.rejected += 1;
-                error!("the config is broken, so the running one stays\n{problem}");
-            }
-        }
-        // Reading a config frees much, and an idle allocator would keep it.
-        mimalloc::collect(true);
-    }
-
-    fn check_exposure(&self, config: Config) -> Result<Config, String> {
-        let leases = config.settings.leases.as_ref();
-        if leases.is_some_and(LeaseSettings::is_only_for_loopback)
-            && !self.listen.ip().to_canonical().is_loopback()
-        {
-            return Err(format!(
-                "--listen {} is not on loopback, so anyone could create a lease and start a process; {}",
-                self.listen,
-                LeaseSettings::HOW_TO_EXPOSE
-            ));
-        }
-        Ok(config)
-    }
-
-    /// Returns how many things changed.
-    fn apply_config(&mut self, config: Config) -> usize {
-        if config.yuanrong != self.yuanrong {
-            warn!("the `yuanrong` section has changed, which takes a restart");
-        }
-        let edits = self.from_files.replace(config.functions, config.routes);
-        let changes = self.apply([Edit::Settings(config.settings)].into_iter().chain(edits));
-        if changes > 0 {
-            let unrun = config.unrun.iter().filter(|_| !self.has_executor);
-            (config.warnings.iter().chain(unrun)).for_each(|it| warn!("{it}"));
-        }
-        changes
-    }
-
-    fn apply(&mut self, edits: impl Iterator<Item = Edit>) -> usize {
-        let changes: Vec<_> = edits.filter_map(|edit| self.catalog.apply(edit)).collect();
-        let count = changes.len();
-        for change in changes {
-            match change {
-                Change::PutFunction(function) => {
-                    self.outbox.push(Change::PutFunction(function.clone()));
-                    self.provide(&function);
-                    self.notify(Notice::PutFunction(function));
-                }
-                Change::RemoveFunction(name) => {
-                    self.local.remove(&name);
-                    self.fixed.remove(&name, &mut self.outbox);
-                    self.outbox.push(Change::RemoveFunction(name.clone()));
-                    self.notify(Notice::RemoveFunction(name));
-                }
-                Change::Router(router) => {
-                    let readiness = router.as_ref().map(|it| it.readiness).unwrap_or_default();
-                    self.is_router_loading.set(readiness != Readiness::Ready);
-                    self.outbox.push(Change::Router(router));
-                }
-                other => self.outbox.push(other),
-            }
-        }
-        count
-    }
-
-    fn provide(&mut self, function: &Function) {
-        let Function { name, concurrency, .. } = function;
-        match &function.provider {
-            Provider::Process(_) if function.has_seats() => {
-                self.local.remove(name);
-                self.fixed.remove(name, &mut self.outbox);
-                self.outbox.push(Change::FailWaiters(name.clone(), Failure::FunctionRemoved));
-            }
-            Provider::Process(process) => {
-                self.fixed.remove(name, &mut self.outbox);
-                let spec = Spec { process: (**process).clone(), concurrency: *concurrency };
-                self.local.define(name, spec);
-            }
-            Provider::Fixed(upstreams) => {
-                self.local.remove(name);
-                self.fixed.define(name, upstreams, *concurrency, &mut self.outbox);
-            }
-            Provider::Executor(_) => {
-                self.local.remove(name);
-                self.fixed.remove(name, &mut self.outbox);
-            }
-        }
-    }
-
-    fn answer(&mut self, query: Query) {
-        // A failed send means that the client has left.
-        match query {
-            Query::Status(reply) => {
-                let functions = self.catalog.functions().map(|it| self.describe(it)).collect();
-                let _ = reply.send(Status {
-                    functions,
-                    reloads: self.reload_counts,
-                    leases: self.leases.counts(),
-                });
-            }
-            Query::Routes(reply) => _ = reply.send(self.catalog.routes().cloned().collect()),
-            Query::Describe(leases, reply) => {
-                let describe = |lease: crate::link::Living| {
-                    let instances = self.leases.seats.instances_of(lease.id, &self.local);
-                    LeaseView::new(lease, instances)
-                };
-                let _ = reply.send(leases.into_iter().map(describe).collect());
-            }
-            Query::Restart(name, accepted, outcome) => {
-                let has_seats = self.catalog.function(&name).is_some_and(|it| it.has_seats());
-                let _ = accepted.send(match self.catalog.function(&name).map(|it| &it.provider) {
-                    None => Err(Refusal::UnknownFunction),
-                    Some(_) if has_seats => Err(Refusal::Leased),
-                    Some(Provider::Fixed(_) | Provider::Executor(_)) => Err(Refusal::NotLocal),
-                    Some(Provider::Process(_)) if self.stage.get() != Stage::Serving => {
-                        Err(Refusal::Draining)
-                    }
-                    Some(Provider::Process(_)) => {
-                        self.local.restart(&name, outcome);
-                        Ok(())
-                    }
-                });
-            }
-        }
-    }
-
-    fn describe(&self, function: &Function) -> FunctionView {
-        let name = &function.name;
-        FunctionView {
-            name: name.clone(),
-            kind: match function.provider {
-                Provider::Process(_) => "run",
-                Provider::Fixed(_) => "upstream",
-                Provider::Executor(_) => "executor",
-            },
-            instances: self
-                .local
-                .instances(name)
-                .chain(self.fixed.instances(name))
-                .chain(self.leases.seats.instances_at(name, &self.local))
-                .collect(),
-            counts: function
-                .has_seats()
-                .then(|| self.leases.seats.counts(name))
-                .or(self.local.counts(name)),
-            trouble: self.local.trouble(name),
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::view::InstanceView;
+use super::InstanceView;
 use crate::link::{self, Living};
 use crate::model::{EndReason, Params, Renewal};
 
@@ -21,12 +21,12 @@ pub struct LeaseCounts {
 }
 
 impl LeaseCounts {
-    pub(super) fn count_creates(&mut self, count: u64) {
+    pub fn count_creates(&mut self, count: u64) {
         self.live += count;
         self.created += count;
     }
 
-    pub(super) fn count_end(&mut self, reason: EndReason) {
+    pub fn count_end(&mut self, reason: EndReason) {
         self.live -= 1;
         match reason {
             EndReason::Expired => self.expired += 1,

@@ -1,14 +1,17 @@
 //! What the admin listener may ask of the gateway, and the answers as its API shows them.
 
+mod leases;
+
 use std::sync::Arc;
 
 use serde::Serialize;
 use tokio::sync::oneshot;
 
-use super::leases::{LeaseCounts, LeaseView};
-use super::local::RestartReply;
 use crate::link::Living;
 use crate::model::{FunctionName, InstanceId, Route};
+pub use leases::{LeaseCounts, LeasePage, LeaseView};
+
+pub type RestartReply = oneshot::Sender<Result<(), Fault>>;
 
 pub enum Query {
     Status(oneshot::Sender<Status>),
@@ -25,6 +28,13 @@ pub enum Refusal {
     NotLocal,
     Leased,
     Draining,
+}
+
+/// What went wrong with an instance, for people.
+#[derive(Clone, Debug, Default)]
+pub struct Fault {
+    pub cause: String,
+    pub output: String,
 }
 
 #[derive(Debug)]

@@ -1,11 +1,31 @@
-//! Writes families of metrics from plain counts.
+//! Where each part of control offers its metrics, and how it writes them from plain counts.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
 
+use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
-use crate::link::Histogram;
+use crate::link::{Histogram, WorkerStats};
+
+/// Turns the workers' counts, and its own, into further metrics for one scrape.
+type MakeCollector = Box<dyn Fn(&[WorkerStats]) -> Box<dyn Collector>>;
+
+#[derive(Clone, Default)]
+pub struct Metrics(Rc<RefCell<Vec<MakeCollector>>>);
+
+impl Metrics {
+    /// `make` is called at each scrape. The names of its metrics get no prefix.
+    pub fn add_collector(&self, make: MakeCollector) {
+        self.0.borrow_mut().push(make);
+    }
+
+    pub fn collect(&self, workers: &[WorkerStats]) -> Vec<Box<dyn Collector>> {
+        self.0.borrow().iter().map(|make| make(workers)).collect()
+    }
+}
 
 pub type Labels = Vec<(&'static str, String)>;
 
