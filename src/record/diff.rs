@@ -22,7 +22,7 @@ pub struct Diff {
     pub status: Option<[u16; 2]>,
     pub headers: Vec<HeaderDiff>,
     pub body: Option<BodyDiff>,
-    /// A body is not whole, so only the beginnings were compared.
+    /// A body is not whole, so only its beginning was compared.
     pub partial: bool,
 }
 
@@ -51,13 +51,18 @@ impl Diff {
         let status = (statuses[0] != statuses[1]).then_some(statuses);
         let (headers, body) = (headers(messages), body(messages));
         Self {
-            same: status.is_none() && headers.is_empty() && body.is_none(),
+            same: status.is_none() && headers.is_empty() && body.is_none() && !broke_off(messages),
             status,
             headers,
             body,
             partial: messages.iter().flatten().any(|it| it.extent != Extent::Whole),
         }
     }
+}
+
+/// Both replies are cut at the same size, so one that was whole before should be whole again.
+fn broke_off(messages: [Option<&Message>; 2]) -> bool {
+    messages.map(|it| it.map(|it| it.extent)) == [Some(Extent::Whole), Some(Extent::Cut)]
 }
 
 fn headers(messages: [Option<&Message>; 2]) -> Vec<HeaderDiff> {
@@ -79,6 +84,7 @@ fn body(messages: [Option<&Message>; 2]) -> Option<BodyDiff> {
     let contents = messages.map(|it| it.map(Message::content).unwrap_or_default());
     let is_cut = |side: &usize| messages[*side].is_some_and(|it| it.extent != Extent::Whole);
     let known = (0..2).filter(is_cut).map(|side| contents[side].len()).min();
+    let known = known.filter(|_| !broke_off(messages));
     let [old, new] =
         [0, 1].map(|side| &contents[side][..contents[side].len().min(known.unwrap_or(usize::MAX))]);
     if old == new {

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::{Header, Message, Record};
+use super::{Extent, Header, Message, Record};
 
 pub const CLOSING: &str = "]}}";
 
@@ -74,12 +74,14 @@ fn response(record: &Record) -> Value {
 
 fn common(message: Option<&Message>) -> Value {
     let headers = message.iter().flat_map(|it| &it.headers);
+    let is_as_sent = |it: &&Message| it.extent == Extent::Whole && !it.redacted;
+    let kept_size = message.filter(is_as_sent).map(|it| it.body.0.len() as u64);
     json!({
         "httpVersion": "HTTP/1.1",
         "cookies": [],
         "headers": headers.map(|it: &Header| pair(&it.name, &it.text())).collect::<Value>(),
         "headersSize": -1,
-        "bodySize": message.and_then(|it| it.length).map_or(json!(-1), Value::from),
+        "bodySize": message.and_then(|it| it.length).or(kept_size).map_or(json!(-1), Value::from),
     })
 }
 

@@ -92,8 +92,10 @@ impl Message {
     /// be decoded.
     pub(super) fn decoded(&self, limit: usize) -> Option<Cow<'_, [u8]>> {
         let body = &*self.body.0;
-        let coding = self.header("content-encoding").filter(|_| !body.is_empty());
-        let decoder: Box<dyn Read> = match &*coding.unwrap_or_default().to_ascii_lowercase() {
+        let codings = self.headers.iter().filter(|it| it.is("content-encoding"));
+        let codings = Vec::from_iter(codings.map(|it| &*it.value.0)).join(&b',');
+        let decoder: Box<dyn Read> = match &*codings.to_ascii_lowercase() {
+            _ if body.is_empty() => return Some(body.into()),
             b"" | b"identity" => return Some(body.into()),
             b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(body)),
             b"deflate" => Box::new(ZlibDecoder::new(body)),

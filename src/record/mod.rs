@@ -12,6 +12,7 @@ mod replay;
 mod scalars;
 mod secrets;
 mod slots;
+mod syntax;
 mod transcript;
 
 use std::net::IpAddr;

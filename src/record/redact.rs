@@ -9,7 +9,8 @@ use memchr::memmem;
 use percent_encoding::percent_decode;
 
 use super::secrets::{SHAPES, is_secret};
-use super::slots::{self, Edits, Slot, Syntax};
+use super::slots::{self, Edits, Slot};
+use super::syntax::Syntax;
 use super::{Extent, Header, Message, REDACTED};
 use crate::model::Recording;
 
@@ -33,7 +34,8 @@ impl<'a> Redactor<'a> {
 
     pub fn exchange(mut self, target: &mut String, mut messages: Vec<&mut Message>) {
         let mut url = std::mem::take(target).into_bytes();
-        self.url_by_name(&mut url);
+        let edits = slots::in_url(&url, &mut |slot| self.judge(slot));
+        slots::apply(&mut url, edits);
         for header in messages.iter_mut().flat_map(|it| &mut it.headers) {
             self.header_by_name(header);
         }
@@ -61,22 +63,17 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    fn url_by_name(&mut self, url: &mut Vec<u8>) {
-        let edits = slots::in_url(url, &mut |slot| self.judge(slot));
-        slots::apply(url, edits);
-    }
-
     fn header_by_name(&mut self, header: &mut Header) {
         let value = &header.value.0;
         if !is_secret(header.name.as_bytes(), Syntax::Plain, self.recording) {
-            return self.url_by_name(&mut header.value.0);
+            let edits = slots::in_header(value, &mut |slot| self.judge(slot));
+            slots::apply(&mut header.value.0, edits);
+            return;
         }
         if header.is("cookie") || header.is("set-cookie") {
-            let cookies = value.split(|&byte| byte == b';').take(if header.is("cookie") {
-                usize::MAX
-            } else {
-                1
-            });
+            // The rest of a `Set-Cookie` are its attributes.
+            let count = if header.is("cookie") { usize::MAX } else { 1 };
+            let cookies = value.split(|&byte| byte == b';').take(count);
             let values = cookies.filter_map(|cookie| cookie.splitn(2, |&byte| byte == b'=').nth(1));
             values.filter(|it| it.len() >= MIN_COOKIE_ECHO_BYTES).for_each(|it| self.remember(it));
         } else {
@@ -108,34 +105,12 @@ impl<'a> Redactor<'a> {
     }
 
     fn judge(&mut self, slot: &Slot) -> Option<String> {
-        (self.is_named_secret(slot) || self.holds_secret(slot)).then(|| REDACTED.into())
-    }
-
-    fn is_named_secret(&mut self, slot: &Slot) -> bool {
         if slot.value.is_empty() || !is_secret(&slot.name, slot.syntax, self.recording) {
-            return false;
+            return None;
         }
         self.remember(slot.value);
-        if slot.syntax == Syntax::Form {
-            self.remember(&Cow::from(percent_decode(slot.value)));
-        }
-        true
-    }
-
-    /// A form's field often holds JSON or a URL. One level is looked into.
-    fn holds_secret(&mut self, slot: &Slot) -> bool {
-        let value: Cow<[u8]> = match slot.syntax {
-            Syntax::Json => return false,
-            Syntax::Form => percent_decode(slot.value).into(),
-            Syntax::Plain => slot.value.into(),
-        };
-        let judge = &mut |inner: &Slot| self.is_named_secret(inner).then(String::new);
-        let is_url = value.starts_with(b"/") || value.starts_with(b"http");
-        let found = match is_url {
-            true => slots::in_url(&value, judge),
-            false => slots::in_body(&value, "", judge),
-        };
-        !found.is_empty()
+        self.remember(&slot.syntax.decode(slot.value));
+        Some(REDACTED.into())
     }
 
     fn remember(&mut self, value: &[u8]) {
@@ -151,14 +126,13 @@ impl<'a> Redactor<'a> {
         if !url.contains(&b'%') {
             return found;
         }
-        let (mut edits, mut start) = (Edits::new(), 0);
-        for piece in url.split(|byte| b"/?&=".contains(byte)) {
-            if let Cow::Owned(mut decoded) = percent_decode(piece).into()
+        let mut edits = Edits::new();
+        for piece in slots::pieces(url, 0..url.len(), |byte| b"/?&=".contains(byte)) {
+            if let Cow::Owned(mut decoded) = percent_decode(&url[piece.clone()]).into()
                 && self.by_value(&mut decoded)
             {
-                edits.push((start..start + piece.len(), REDACTED.into()));
+                edits.push((piece, REDACTED.into()));
             }
-            start += piece.len() + 1;
         }
         slots::apply(url, edits) || found
     }

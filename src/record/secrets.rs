@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::slots::Syntax;
+use super::syntax::Syntax;
 use crate::model::Recording;
 
 // Names are compared by their letters and digits alone, so `api_key` is also `X-Api-Key`.
@@ -13,8 +13,10 @@ const EXACT: &[&str] =
 const ENDINGS: &[&str] = &[
     "authorization",
     "cookie",
+    "cookies",
     "token",
     "secret",
+    "secrets",
     "passwd",
     "pwd",
     "passphrase",
@@ -26,10 +28,18 @@ const ENDINGS: &[&str] = &[
     "sessionid",
     "sessid",
     "apikey",
+    "apikeys",
     "accesskey",
     "secretkey",
     "privatekey",
     "authkey",
+    "signingkey",
+    "encryptionkey",
+    "masterkey",
+    "accountkey",
+    "connectionstring",
+    "codeverifier",
+    "samlresponse",
     "subscriptionkey",
     "functionskey",
     "cardnumber",
@@ -41,13 +51,15 @@ const PARTS: &[&str] = &["password", "signature", "xfissionauth"];
 const PARAMETERS: &[&str] = &["key", "code"];
 const HARMLESS_ENDINGS: &[&str] = &["allowcredentials", "pagetoken", "continuationtoken"];
 
-/// Secrets that are known by their shape: a lease's token, a JWT, and the password in a URL. The
-/// group that matches is the secret.
+/// Secrets that are known by their shape: a lease's token, a JWT, the password in a URL, and a
+/// private key. The group that matches is the secret.
 pub static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     let lease = r"\b[0-9a-f]{16}\.([0-9a-f]{8,32})\b";
-    let jwt = r"\b(eyJ[\w-]{8,}\.[\w-]+\.[\w-]*)";
+    // No word boundary, since the escape before it may end in a letter, as `\n` does.
+    let jwt = r"(eyJ[\w-]{8,}\.[\w-]+\.[\w-]*)";
     let password = r"://[\w.%~+-]*:([\w.%~+!$*=-]+)@";
-    Regex::new(&format!("(?-u){lease}|{jwt}|{password}")).expect("a valid expression")
+    let key = r#"PRIVATE KEY(?: BLOCK)?-----((?:[^"-]|-[^"-]){32,})"#;
+    Regex::new(&format!("(?-u){lease}|{jwt}|{password}|{key}")).expect("a valid expression")
 });
 
 pub fn is_secret(name: &[u8], syntax: Syntax, recording: &Recording) -> bool {

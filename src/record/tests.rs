@@ -5,6 +5,7 @@ use std::time::Duration;
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::json;
 
 use super::*;
 
@@ -135,14 +136,9 @@ fn bodies_lose_their_secrets_and_no_other_byte() {
         ("text/event-stream", "data: \"\n\ndata: {\"token\":\"@\",\"secret\":null}\n\n", "t"),
         ("multipart/form-data; boundary=b", &multipart, "a|b"),
         ("text/plain", "it is @.", JWT),
-        (form, "payload=@&x=%7B%7D", "%7B%22password%22%3A%22a%22%7D"),
-        (form, "next=@&x=%2F%3Fa%3Db", "%2Fcb%3Faccess_token%3Da"),
         (form, "next=@", &format!("%2F_fngate%2Fl%2F{LEASE}%2Fa")),
-        (
-            "multipart/form-data; boundary=b",
-            &format!("{}--b--|", part("meta", "@")),
-            r#"{"password":"a"}"#,
-        ),
+        ("application/json", r#"{"a":"line\n@"}"#, JWT),
+        ("text/plain", "-----BEGIN PRIVATE KEY-----@-----END PRIVATE KEY-----", &"AB|".repeat(16)),
     ] {
         assert_eq!(kept(content_type, &body.replace('@', secret)), body.replace('@', REDACTED));
     }
@@ -153,6 +149,38 @@ fn bodies_lose_their_secrets_and_no_other_byte() {
         ),
         r#"{"pin":"[redacted]","credentials":"[redacted]","b":1,"password":"[redacted]""#
     );
+}
+
+#[test]
+fn a_format_inside_a_value_loses_its_secrets_and_no_other_byte() {
+    let (json, form) = ("application/json", "application/x-www-form-urlencoded");
+    let multipart = "--b|Content-Disposition: form-data; name=meta||{\"pin\":\"@\"}|--b--|";
+    for (content_type, body) in [
+        (json, r#"{"arguments":"{\"a\": \"\u00e9\/\",\n \"password\": \"@\"}","b":1}"#),
+        (json, r#"["{\u0022body\u0022:\"{\\\"token\\\":\\\"@\\\"}\"}"]"#),
+        (json, r#""{\"token\":\"@\"}""#),
+        (json, r#"{"url":"https:\/\/h\/a?b=1\u0026X-Amz-Signature=@\u0026c"}"#),
+        (json, r#"{"body":"user=ann&password=@"}"#),
+        (json, r#"{"error":"GET /a?key=@ said {\"secret\":\"@\"}, see https://h#token=@ too"}"#),
+        (json, r#"{"code":"sorted(a, key=len)","image":"AAAA==","hint":"a password= is due"}"#),
+        (form, "payload=%7B%22password%22%3A+%22@%22%7D&x=%7B%7D"),
+        (form, "next=%2Fcb%3Faccess_token%3D@%26a%3Db&x=%2F%3Fa%3Db"),
+        ("multipart/form-data; boundary=b", multipart),
+    ] {
+        assert_eq!(kept(content_type, &body.replace('@', "s3")), body.replace('@', REDACTED));
+    }
+    let request = posted(r#"X-Context: {"session":"s3"}"#, b"").contents.request;
+    assert_eq!(request.headers[0].text(), r#"{"session":"[redacted]"}"#);
+    let endless = "a=".repeat(100_000);
+    assert_eq!(kept(form, &endless), endless);
+}
+
+#[test]
+fn a_replay_fills_in_a_nested_value_with_its_escapes() {
+    let body = |token: &str| json!({"body": json!({"token": token}).to_string()}).to_string();
+    let amendments = Amendments { set: [("token".into(), "a\"b".into())].into(), ..<_>::default() };
+    let replay = Replay::new(posted("A: b", body("t").as_bytes()), amendments).unwrap();
+    assert!(replay.to_bytes().ends_with(body("a\"b").as_bytes()));
 }
 
 #[test]
@@ -192,7 +220,8 @@ fn an_encoding_hides_no_secret() {
     assert_eq!((&*secret.body.0, secret.headers.len()), (&br#"{"token":"[redacted]"}"#[..], 0));
     let bomb = request("gzip", &gzip(&" ".repeat(2 << 20)));
     assert_eq!((bomb.extent, bomb.body.0.len()), (Extent::Cut, 1 << 20));
-    for opaque in [request("br", b"x"), request("gzip", b"x")] {
+    let twice = request("identity|Content-Encoding: gzip", &gzip(r#"{"token":"t"}"#));
+    for opaque in [request("br", b"x"), request("gzip", b"x"), twice] {
         assert_eq!((opaque.extent, opaque.body.0.len()), (Extent::Withheld, 0));
     }
 }
@@ -232,6 +261,19 @@ fn a_diff_shows_what_matters() {
 }
 
 #[test]
+fn a_reply_that_breaks_off_is_not_the_same_as_a_whole_one() {
+    let chunked = |chunks: &str| {
+        let text = format!("HTTP/1.1 200 OK|Transfer-Encoding: chunked||{chunks}");
+        Reply::read(&tape(wire(&text)), "GET", 32).unwrap()
+    };
+    let whole = chunked("2|ab|0||");
+    for broken in ["", "1|a|", "2|ab|"].map(chunked) {
+        assert!(!Diff::between(Some(&whole), &broken).same);
+        assert!(Diff::between(Some(&broken), &whole).same);
+    }
+}
+
+#[test]
 fn filters_all_have_to_hold() {
     let summary = record("GET / HTTP/1.1|Host: h||", NO_CONTENT).summary;
     let search = |query| Search::parse(query, Time(summary.time.0 + 90_000_000));
@@ -263,8 +305,9 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..ProptestConfig::default() })]
 
     #[test]
-    fn no_cut_of_json_shows_a_secret(noise in ".{0,12}", cut in 0_usize..80) {
-        let body = serde_json::json!({"a": noise, "password": [noise, "¶¶"], "z": noise}).to_string().replace('¶', "ZQ");
+    fn no_cut_of_json_shows_a_secret(noise in ".{0,12}", nesting in 0..4, cut in 0_usize..200) {
+        let body = json!({"a": noise, "password": [noise, "¶¶"], "z": noise}).to_string().replace('¶', "ZQ");
+        let body = (0..nesting).fold(body, |inner, _| json!({"inner": inner}).to_string());
         let recording = Recording { max_body: cut, ..Recording::default() };
         let request = record_under(recording, post("A: b", body.as_bytes()), Vec::new()).contents.request;
         prop_assert!(noise.contains('¶') || !String::from_utf8_lossy(&request.body.0).contains("ZQ"));
@@ -274,7 +317,7 @@ proptest! {
     #[test]
     fn any_body_makes_a_record_that_survives_json(
         kind in "application/json|multipart/form-data|application/x-www-form-urlencoded",
-        body in prop::string::bytes_regex(r#"(?-u)("pin"|name=pin|--b|\r\n|[":=&{}\[\]\\ 1\xff]){0,24}"#).unwrap(),
+        body in prop::string::bytes_regex(r#"(?-u)("pin"|\\"pin\\"|%22|/\?|name=pin|pin=|--b|\r\n|[":=&{}\[\]\\ 1\n\xff]){0,32}"#).unwrap(),
     ) {
         let record = posted(&format!("Content-Type: {kind}"), &body);
         let json = serde_json::to_string(&record).unwrap();
