@@ -57,7 +57,8 @@ impl Clerk {
             let first = match spool.recv_timeout(self.patience()) {
                 Ok(first) => first,
                 Err(RecvTimeoutError::Timeout) => {
-                    self.rest();
+                    self.sweep_if_due();
+                    self.store.iter_mut().for_each(Store::close);
                     continue;
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -78,6 +79,8 @@ impl Clerk {
                     break;
                 }
             }
+            // Questions and dropped records keep this thread from resting, and evict nothing.
+            self.sweep_if_due();
         }
     }
 
@@ -89,19 +92,18 @@ impl Clerk {
         }
     }
 
-    fn rest(&mut self) {
+    fn sweep_if_due(&mut self) {
         if self.store.as_ref().and_then(|it| it.next_expiry(now())) == Some(Duration::ZERO) {
             self.sweep();
         }
-        self.store.iter_mut().for_each(Store::close);
     }
 
     fn sweep(&mut self) {
-        if let Some(store) = self.store.as_mut().filter(|store| store.exists()) {
-            let outcome = store.write(&[], now());
-            store.close();
-            self.report(outcome);
+        // That it works does not mean that records are stored again.
+        if let Some(Err(cause)) = self.store.as_mut().map(|store| store.sweep(now())) {
+            self.report(Err(cause));
         }
+        self.note_size();
     }
 
     fn store_all(&mut self, spooled: Vec<Spooled>) {
@@ -137,6 +139,8 @@ impl Clerk {
             Some(store)
                 if store.free_disk_bytes().is_some_and(|free| free < DISK_RESERVE_BYTES) =>
             {
+                // Else the other process of an upgrade would wait for its turn for ever.
+                store.close();
                 let cause = format!(
                     "the state folder's disk has less than {} MiB left",
                     DISK_RESERVE_BYTES >> 20

@@ -1,14 +1,15 @@
 //! The file of records. It is apart from the leases', so the two share no lock and no commit.
 //!
-//! A record's key is the time at which it was stored, made unique. So the first key is the one to
-//! evict, whether for age or for space.
+//! A record's key is the time at which it was stored, made unique and rising. So the first key is the
+//! one to evict, whether for age or for space.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, io};
 
 use redb::{
-    Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+    CompactionMode, Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition,
+    WriteTransaction,
 };
 
 use super::turn::Turn;
@@ -20,6 +21,8 @@ const CONTENTS: TableDefinition<u64, &[u8]> = TableDefinition::new("contents");
 /// In [`META`]: the sum of every value's [`footprint`].
 const BYTES_KEY: &str = "bytes";
 const PAGE_BYTES: u64 = 4096;
+/// redb doubles a file that is full, so only one that is this many times the space is too large.
+const OVERSIZE: u64 = 3;
 /// A page of whole records ends once it holds this much.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 
@@ -37,7 +40,7 @@ pub struct Store {
     database: Option<Database>,
     /// Held while the database is open.
     turn: Option<Turn>,
-    /// What came of checking the file. `None` before that.
+    /// What came of checking the file. `None` until it could be read.
     verdict: Option<Result<(), String>>,
     /// These two are as of the last write.
     pub bytes: u64,
@@ -85,7 +88,7 @@ impl Store {
         Self { file, retention, database: None, turn: None, verdict: None, bytes: 0, oldest: None }
     }
 
-    pub fn exists(&self) -> bool {
+    fn exists(&self) -> bool {
         self.file.path.exists()
     }
 
@@ -116,11 +119,28 @@ impl Store {
     /// Adds `records`, and evicts whatever is then beyond the retention.
     pub fn write(&mut self, records: &[Encoded], now: Time) -> Result<(), String> {
         let retention = self.retention;
+        (self.bytes, self.oldest) =
+            self.using(|database| commit(database, records, retention, now))?;
+        Ok(())
+    }
+
+    /// Evicts what is due, and gives the disk back what is no longer needed: redb shrinks a file
+    /// only from its end, and keeps deleted records in its free pages.
+    pub fn sweep(&mut self, now: Time) -> Result<(), String> {
+        if !self.exists() {
+            self.forget();
+            return Ok(());
+        }
+        let (retention, path) = (self.retention, self.file.path.clone());
         (self.bytes, self.oldest) = self.using(|database| {
-            let transaction = database.begin_write()?;
-            let left = append_and_evict(&transaction, records, retention, now)?;
-            transaction.commit()?;
-            Ok(left)
+            let (bytes, oldest) = commit(database, &[], retention, now)?;
+            // Within the same turn, so that no record of another process goes with the file.
+            if oldest.is_none() {
+                fs::remove_file(&path)?;
+            } else if fs::metadata(&path)?.len() / OVERSIZE > retention.space {
+                database.compact(CompactionMode::Balanced)?;
+            }
+            Ok((bytes, oldest))
         })?;
         Ok(())
     }
@@ -206,7 +226,10 @@ impl Store {
         })
     }
 
-    fn using<T>(&mut self, work: impl FnOnce(&Database) -> Result<T, Cause>) -> Result<T, String> {
+    fn using<T>(
+        &mut self,
+        work: impl FnOnce(&mut Database) -> Result<T, Cause>,
+    ) -> Result<T, String> {
         if !self.exists() {
             self.forget();
         }
@@ -216,13 +239,16 @@ impl Store {
         }
         if self.verdict.is_none() {
             let advice = "It is left untouched and nothing is recorded: move it away, or delete it with `fngate records --clear`";
-            let checked = self.file.inspect(|_| Ok(()));
-            self.verdict =
-                Some(checked.map(drop).map_err(|cause| format!("{}. {advice}", self.error(cause))));
+            self.verdict = Some(match self.file.inspect(|_| Ok(())) {
+                Ok(_) => Ok(()),
+                // Such as a lack of descriptors, which says nothing about the file.
+                Err(cause) if cause.is::<io::Error>() => return Err(self.error(cause)),
+                Err(cause) => Err(format!("{}. {advice}", self.error(cause))),
+            });
         }
         self.verdict.clone().transpose()?;
         let attempt = || {
-            let database = match self.database.take() {
+            let mut database = match self.database.take() {
                 Some(database) => database,
                 None => self.file.open_or_create(|new| {
                     [SUMMARIES, CONTENTS]
@@ -230,7 +256,7 @@ impl Store {
                         .try_for_each(|table| Ok(new.open_table(table).map(drop)?))
                 })?,
             };
-            let value = work(&database)?;
+            let value = work(&mut database)?;
             self.database = Some(database);
             Ok(value)
         };
@@ -267,7 +293,19 @@ fn complete(
     Ok(Record { summary, contents: postcard::from_bytes(stored.value())? })
 }
 
-/// Returns the bytes that are then in use, and when the oldest record was stored.
+/// Returns the bytes that are then in use, and when the oldest record's exchange ended.
+fn commit(
+    database: &Database,
+    records: &[Encoded],
+    retention: Retention,
+    now: Time,
+) -> Result<(u64, Option<Time>), Cause> {
+    let transaction = database.begin_write()?;
+    let left = append_and_evict(&transaction, records, retention, now)?;
+    transaction.commit()?;
+    Ok(left)
+}
+
 fn append_and_evict(
     transaction: &WriteTransaction,
     records: &[Encoded],
@@ -285,8 +323,11 @@ fn append_and_evict(
         bytes += record.footprint();
     }
     let oldest = loop {
-        let oldest = tables[0].first()?.map(|(key, _)| Time(key.value()));
-        if oldest.is_none_or(|it| bytes <= retention.space && it > now.before(retention.age)) {
+        // Not by its key: once the clock has been set back, keys stay ahead of it.
+        let first = tables[0].first()?.map(|(_, it)| postcard::from_bytes(it.value()));
+        let oldest = first.transpose()?.map(|it: Summary| Time(it.time.0 + it.total_micros));
+        let is_recent = |end: Time| Duration::from_micros(end.0.abs_diff(now.0)) < retention.age;
+        if oldest.is_none_or(|end| bytes <= retention.space && is_recent(end)) {
             break oldest;
         }
         for table in &mut tables {
@@ -297,3 +338,6 @@ fn append_and_evict(
     meta.insert(BYTES_KEY, bytes)?;
     Ok((bytes, oldest))
 }
+
+#[cfg(test)]
+mod tests;
