@@ -10,7 +10,7 @@ mod catalog;
 mod client;
 #[cfg(feature = "etcd")]
 pub mod etcd;
-pub mod executor;
+mod executor;
 mod extension;
 mod failures;
 mod files;
@@ -65,6 +65,11 @@ use crate::model::Tick;
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     // A panic of its own, and not the same one resumed, so that `panics` hears of it.
     tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
+}
+
+/// The outer errors of an HTTP client only name its layers.
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// Without a deadline, never returns.

@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::dns::Resolver;
+use crate::control::root_cause;
 use crate::fission::executor_api::{
     CallError, Effect, Location, Question, TAP_PATH, UNTAP_PATH, retry_after, untap_body,
 };
@@ -233,13 +234,6 @@ async fn read_text(mut body: Incoming) -> hyper::Result<String> {
 fn was_never_sent(error: &legacy::Error) -> bool {
     let inner = error.source().and_then(|it| it.downcast_ref());
     error.is_connect() || inner.is_some_and(hyper::Error::is_canceled)
-}
-
-fn root_cause(mut error: &(dyn Error + 'static)) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }
 
 /// How hyper finds the executor.

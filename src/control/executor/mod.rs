@@ -10,8 +10,6 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use slices::Scopes;
-
 use crate::fission::endpoints::{Slice, SliceName};
 use crate::fission::executor_api::CallError;
 use crate::fission::grants::{CallId, Counters, Outcome, is_broker_loan};

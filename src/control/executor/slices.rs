@@ -1,27 +1,26 @@
 //! Keeps the slice index current: one watch for each namespace that holds pods of functions.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
-};
-use kube::api::{Api, PostParams};
+use kube::api::PostParams;
+use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::{Event, Executor};
-use crate::control::kubernetes::watch::{ApiError, Resource, Seen, Watch};
+use crate::control::kubernetes::Scopes;
+use crate::control::kubernetes::api::{self, Resource};
+use crate::control::kubernetes::watch::{Seen, Watch};
 use crate::fission::endpoints::{SELECTOR, Slice, SliceName};
 
 const SLICES: Resource = Resource { api_version: "discovery.k8s.io/v1", plural: "endpointslices" };
+const REVIEWS: Resource =
+    Resource { api_version: "authorization.k8s.io/v1", plural: "selfsubjectaccessreviews" };
 const REVIEW_TRIES: u32 = 3;
 const REVIEW_PAUSE: Duration = Duration::from_secs(2);
-
-/// The namespaces that hold pods of functions. `None` stands for all.
-pub type Scopes = BTreeSet<Option<String>>;
 
 impl Executor {
     /// Turns the slice index on, if the cluster lets us read the slices of `required`. Returns once
@@ -58,31 +57,25 @@ impl Executor {
 }
 
 async fn review(client: &kube::Client, scope: &Option<String>, verb: &str) -> Result<(), String> {
-    let question = SelfSubjectAccessReview {
-        spec: SelfSubjectAccessReviewSpec {
-            resource_attributes: Some(ResourceAttributes {
-                group: Some("discovery.k8s.io".into()),
-                resource: Some(SLICES.plural.into()),
-                namespace: scope.clone(),
-                verb: Some(verb.into()),
-                ..Default::default()
-            }),
-            ..Default::default()
-        },
-        ..Default::default()
+    let question = json!({"spec": {"resourceAttributes": {
+        "group": "discovery.k8s.io", "resource": SLICES.plural, "namespace": scope, "verb": verb,
+    }}});
+    let ask = async || {
+        let reviews = REVIEWS.within(None);
+        api::call(client, reviews.create(&PostParams::default(), question.to_string().into())?)
+            .await
     };
-    let (reviews, mut tries) = (Api::<SelfSubjectAccessReview>::all(client.clone()), 1);
-    let right = format!("{verb} endpointslices in {}", describe(scope));
+    let (right, mut tries) = (format!("{verb} endpointslices in {}", describe(scope)), 1);
     loop {
-        match ApiError::bound(reviews.create(&PostParams::default(), &question)).await {
-            Ok(answer) if answer.status.as_ref().is_some_and(|it| it.allowed) => return Ok(()),
+        match ask().await {
+            Ok(answer) if answer["status"]["allowed"] == true => return Ok(()),
             Ok(_) => return Err(format!("this account may not {right}")),
             Err(error) if tries == REVIEW_TRIES => {
                 return Err(format!("cannot check the right to {right}: {error}"));
             }
-            Err(_) => tries += 1,
+            Err(error) => tokio::time::sleep(error.pause(REVIEW_PAUSE)).await,
         }
-        tokio::time::sleep(REVIEW_PAUSE).await;
+        tries += 1;
     }
 }
 

@@ -14,7 +14,8 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
-use super::watch::{self, ApiError, Resource, Seen, Watch};
+use super::api::{self, ApiError, Resource};
+use super::watch::{Seen, Watch};
 use super::{Cluster, RESYNC};
 use crate::fission::exposure::{Action, Door, Exposure, Step};
 use crate::fission::objects::Key;
@@ -91,7 +92,7 @@ async fn sweep(cluster: &Cluster, door: Door) {
 async fn settle(cluster: &Cluster, door: Door, name: &str) -> Result<(), ApiError> {
     cluster.pace.turn().await;
     let requests = requests(cluster, door);
-    let stored = watch::get(&cluster.writer, &requests, name).await;
+    let stored = api::get(&cluster.writer, &requests, name).await;
     let known = stored.as_ref().ok().and_then(Option::as_ref);
     let step = cluster.wishes.borrow().decide(door, name, known);
     let outcome = match (stored, &step.action) {
@@ -133,9 +134,10 @@ async fn act(
             requests.delete(name, &DeleteParams::default().preconditions(unchanged))?
         }
     };
-    match ApiError::bound(cluster.writer.request_text(request)).await {
-        Err(error) if *action == Action::Delete && error.status() == Some(404) => Ok(()),
-        answer => answer.map(drop),
+    let answer = api::call(&cluster.writer, request).await;
+    match action {
+        Action::Delete => api::unless_gone(answer).map(drop),
+        Action::Create(_) | Action::Replace(_) => answer.map(drop),
     }
 }
 

@@ -10,13 +10,16 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::watch::{ApiError, Resource, Seen};
-use crate::control::executor::Scopes;
+use super::api::{ApiError, Resource};
+use super::watch::Seen;
 use crate::fission::lowering::{Applies, Lowering};
 use crate::fission::objects::{Flaw, Key, Kind, Object};
 use crate::fission::settings::{CallSettings, ClusterSettings, Tenancy};
 
 pub const TRIGGERS: Resource = Subject::Objects(Kind::Trigger).resource();
+
+/// The namespaces that hold pods of functions. `None` stands for all.
+pub type Scopes = BTreeSet<Option<String>>;
 
 pub struct Mirror {
     pub lowering: Lowering,
@@ -202,10 +205,6 @@ impl Mirror {
             }
             return;
         }
-        // The history that the watch needed is gone, which is routine: a new list follows.
-        if error.status() == Some(410) {
-            return;
-        }
         self.counts.watch_failures += 1;
         let feed = &mut self.feeds[number];
         if feed.failure.replace(error.to_string()).is_none() {
@@ -215,19 +214,20 @@ impl Mirror {
 
     fn put(&mut self, number: usize, json: &RawValue) -> Option<Key> {
         let subject = self.feeds[number].subject;
+        let kind = subject.resource().plural;
         let outcome = Object::read(json).and_then(|object| {
             match subject {
                 Subject::Objects(kind) => self.lowering.put(kind, &object, json)?,
                 Subject::Tenants => self.put_tenant(&object)?,
             }
-if let Err(flaw) = object.metadata.annotations.recording() {
-warn!(kind = subject.resource().plural, name = %object.key(), cause = %flaw, "not recorded");
-}
+            if let Err(flaw) = object.metadata.annotations.recording() {
+                warn!(kind, name = %object.key(), cause = %flaw, "not recorded");
+            }
             Ok(object.key())
         });
         outcome
             .inspect_err(|flaw| {
-                let (kind, key) = (subject.resource().plural, key_in(json));
+                let key = key_in(json);
                 warn!(kind, name = %key, cause = %flaw, "object ignored");
                 self.remove(number, &key);
             })

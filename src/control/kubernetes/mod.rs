@@ -4,6 +4,7 @@
 //! Only then do `status` and `doors` write to the cluster, at their own pace. While the API server
 //! is away, the mirror stays as it was, and so traffic goes on.
 
+pub mod api;
 mod doors;
 mod list;
 mod mirror;
@@ -13,24 +14,21 @@ pub mod watch;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http::header::{CONNECTION, HeaderValue, USER_AGENT};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use tokio::sync::{Mutex, Notify, watch as latest};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
+pub use api::clients;
 pub use list::ListReader;
-pub use mirror::Counts;
+pub use mirror::{Counts, Scopes};
 
-use super::executor::Scopes;
 use super::{Edit, Source};
 use crate::fission::conditions::Verdict;
 use crate::fission::exposure::{Door, Wishes};
@@ -47,8 +45,7 @@ const START_LIMIT: Duration = Duration::from_secs(30);
 const RESYNC: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
-    /// For lists and watches. It reuses no connection: after one has fallen silent, so may have
-    /// all those in a pool.
+    /// For lists and watches.
     pub reader: Client,
     writer: Client,
     settings: ClusterSettings,
@@ -66,7 +63,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Without a file: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
     pub async fn connect(
         kubeconfig: Option<&Path>,
         settings: ClusterSettings,
@@ -190,21 +186,4 @@ impl Cluster {
             warn!(%trigger, reason, cause, "trigger not admitted");
         }
     }
-}
-
-pub(super) async fn clients(kubeconfig: Option<&Path>) -> Result<(Client, Client), Box<dyn Error>> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let file = Kubeconfig::read_from(path)?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
-        }
-        None => Config::infer().await?,
-    };
-    // Each caller has its own way to try again.
-    config.default_retry = false;
-    let agent = concat!("fngate/", env!("CARGO_PKG_VERSION"));
-    config.headers.push((USER_AGENT, HeaderValue::from_static(agent)));
-    let writer = Client::try_from(config.clone())?;
-    (config.headers).push((CONNECTION, HeaderValue::from_static("close")));
-    Ok((Client::try_from(config)?, writer))
 }

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
-use super::watch::ApiError;
+use super::api::ApiError;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// One failure mostly repeats for every object, so only so often is one logged.
@@ -67,8 +67,9 @@ impl<T: Ord> Queue<T> {
                 warn!("cannot write {what}; trying again later: {error}");
             }
             if error.is_passing() {
+                // Held meanwhile, or an idle task of this queue would try it at once.
+                sleep(error.pause(RETRY_PAUSE)).await;
                 self.push_to_backlog(item);
-                sleep(RETRY_PAUSE).await;
             }
         }
     }

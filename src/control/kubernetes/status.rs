@@ -11,8 +11,8 @@ use serde_json::Value;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
+use super::api::{self, ApiError};
 use super::mirror::TRIGGERS;
-use super::watch::{self, ApiError};
 use super::{Cluster, RESYNC};
 use crate::fission::conditions::Verdict;
 use crate::fission::objects::{Key, Kind};
@@ -54,16 +54,13 @@ fn is_due(cluster: &Cluster, trigger: &Key) -> bool {
 async fn write(cluster: &Cluster, key: &Key) -> Result<(), ApiError> {
     cluster.pace.turn().await;
     let triggers = TRIGGERS.within(Some(key.namespace()));
-    let Some(mut trigger) = watch::get(&cluster.writer, &triggers, key.name()).await? else {
+    let Some(mut trigger) = api::get(&cluster.writer, &triggers, key.name()).await? else {
         return Ok(());
     };
     if revise(cluster, key, &mut trigger).await {
         let (options, body) = (PostParams::default(), serde_json::to_vec(&trigger)?);
         let request = triggers.replace_subresource("status", key.name(), &options, body)?;
-        match ApiError::bound(cluster.writer.request_text(request)).await {
-            Err(error) if error.status() != Some(404) => return Err(error),
-            _ => {}
-        }
+        api::unless_gone(api::call(&cluster.writer, request).await)?;
     }
     Ok(())
 }

@@ -3,45 +3,25 @@
 //! Objects come as raw JSON, so one that its reader cannot parse harms no other. kube's own watcher
 //! is not used: it waits without limit for a list, and does not tell that a quiet watch is alive.
 
-use std::pin::Pin;
 use std::time::Duration;
 
-use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use futures_util::{AsyncBufReadExt, AsyncReadExt};
 use kube::Client;
-use kube::api::{GetParams, ListParams, WatchParams};
-use kube::core::{Request, Status};
+use kube::api::{ListParams, WatchParams};
+use kube::core::Request;
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::Error;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
+use super::api::{self, ApiError, Body, MAX_OBJECT_BYTES, MAX_SILENCE};
 use super::list::ListReader;
 
 const PAGE_OBJECTS: u32 = 500;
 /// The API server is asked to end each watch after this long, which shows that the link works.
-const WATCH_SECONDS: u32 = 20;
-/// A call that brings nothing for this long is given up, and made again on a new connection.
-pub const MAX_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
-/// Far above what etcd stores. A longer event ends the watch, and the collection is listed again.
-const MAX_EVENT_BYTES: u64 = 16 << 20;
+const WATCH_SECONDS: u32 = MAX_SILENCE.as_secs() as u32 - 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-
-/// A kind of object, as the API server's paths name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Resource {
-    /// Such as `fission.io/v1`.
-    pub api_version: &'static str,
-    pub plural: &'static str,
-}
-
-impl Resource {
-    /// Builds requests about the objects in one namespace, or in all.
-    pub fn within(self, namespace: Option<&str>) -> Request {
-        let scope = namespace.map_or(String::new(), |name| format!("namespaces/{name}/"));
-        Request::new(format!("/apis/{}/{scope}{}", self.api_version, self.plural))
-    }
-}
 
 #[derive(Debug)]
 pub enum Seen {
@@ -58,69 +38,6 @@ pub enum Seen {
     Failed(ApiError),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("the API server answered {}: {}", .0.code, .0.message)]
-    Refused(Box<Status>),
-    #[error("the API server cannot be reached: {0}")]
-    Unreachable(String),
-    #[error("the API server said nothing for {} s", MAX_SILENCE.as_secs())]
-    Silent,
-    #[error("the API server's answer makes no sense: {0}")]
-    Garbled(#[from] serde_json::Error),
-    #[error("the request cannot be made: {0}")]
-    BadRequest(#[from] kube::core::request::Error),
-}
-
-impl ApiError {
-    pub fn status(&self) -> Option<u16> {
-        match self {
-            Self::Refused(status) => Some(status.code),
-            _ => None,
-        }
-    }
-
-    /// Whether the same call may well work later.
-    pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Silent)
-            || matches!(self.status(), Some(401 | 429 | 500 | 502 | 503))
-    }
-
-    /// Awaits a call to the API server, but not for ever.
-    pub async fn bound<T, E>(call: impl Future<Output = Result<T, E>>) -> Result<T, Self>
-    where
-        E: Into<Self>,
-    {
-        let answer = timeout(MAX_SILENCE, call).await;
-        answer.map_err(|_| Self::Silent)?.map_err(E::into)
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        if let kube::Error::Api(status) = error {
-            return Self::Refused(status);
-        }
-        let first: &dyn std::error::Error = &error;
-        let root = std::iter::successors(Some(first), |error| error.source()).last();
-        Self::Unreachable(root.unwrap_or(first).to_string())
-    }
-}
-
-impl From<std::io::Error> for ApiError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Unreachable(error.to_string())
-    }
-}
-
-/// The object of this name, or `None` if there is none.
-pub async fn get(client: &Client, of: &Request, name: &str) -> Result<Option<Value>, ApiError> {
-    match ApiError::bound(client.request(of.get(name, &GetParams::default())?)).await {
-        Err(error) if error.status() == Some(404) => Ok(None),
-        answer => answer.map(Some),
-    }
-}
-
 pub struct Watch {
     client: Client,
     requests: Request,
@@ -128,6 +45,8 @@ pub struct Watch {
     state: State,
     /// How far the collection's history has been seen.
     version: String,
+    /// `None` after a list's pages have expired under it, until one has come whole.
+    page_objects: Option<u32>,
     pause: Duration,
     not_before: Instant,
 }
@@ -141,8 +60,6 @@ enum State {
     Unwatched,
     Watching(Body),
 }
-
-type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 
 #[derive(Deserialize)]
 struct Event {
@@ -164,7 +81,7 @@ struct Position {
 }
 
 impl Watch {
-    /// `requests` comes from [`Resource::within`], and `labels` is a label selector.
+    /// `requests` comes from [`api::Resource::within`], and `labels` is a label selector.
     pub fn new(client: Client, requests: Request, labels: Option<&str>) -> Self {
         Self {
             client,
@@ -172,6 +89,7 @@ impl Watch {
             labels: labels.map(str::to_owned),
             state: State::Unlisted,
             version: String::new(),
+            page_objects: Some(PAGE_OBJECTS),
             pause: FIRST_PAUSE,
             not_before: Instant::now(),
         }
@@ -179,18 +97,36 @@ impl Watch {
 
     /// Not safe to cancel and call again: give each watch a task.
     pub async fn next(&mut self) -> Seen {
-        let error = match self.step().await {
-            Ok(seen) => return seen,
-            Err(error) => error,
-        };
+        loop {
+            match self.step().await {
+                Ok(seen) => return seen,
+                // The history that a watch or a next page needed is gone, which is routine.
+                Err(error) if error.status() == Some(410) && self.page_objects.is_some() => {
+                    if matches!(self.state, State::Listing(_)) {
+                        self.page_objects = None;
+                    }
+                    self.fall_back(&error);
+                }
+                Err(error) => {
+                    self.fall_back(&error);
+                    return Seen::Failed(error);
+                }
+            }
+        }
+    }
+
+    fn fall_back(&mut self, error: &ApiError) {
         // Replicas that lost the API server together should not all come back at once.
-        self.not_before = Instant::now() + self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        let pause = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.not_before = Instant::now() + error.pause(pause);
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        // These two may be about the version: one after which an object cannot be decoded, or one
+        // that a restored etcd has not reached. Asking from there again would fail for ever.
+        let may_resume = error.is_passing() && !matches!(error.status(), Some(500 | 504));
         self.state = match self.state {
-            State::Unwatched | State::Watching(_) if error.is_passing() => State::Unwatched,
+            State::Unwatched | State::Watching(_) if may_resume => State::Unwatched,
             _ => State::Unlisted,
         };
-        Seen::Failed(error)
     }
 
     async fn step(&mut self) -> Result<Seen, ApiError> {
@@ -206,11 +142,15 @@ impl Watch {
                 Ok(Seen::Page(Vec::new()))
             }
             State::Reading(body, reader) => {
-                let bytes = ApiError::bound(body.fill_buf()).await?;
+                let bytes = api::bound(body.fill_buf()).await?;
                 let (objects, length) = (reader.feed(bytes)?, bytes.len());
                 body.consume_unpin(length);
                 if length == 0 {
                     let Versioned { metadata } = serde_json::from_slice(reader.envelope())?;
+                    // Taken for an empty list, a stray answer would remove every object.
+                    if metadata.resource_version.is_empty() {
+                        return Err(serde_json::Error::custom("a list has no version").into());
+                    }
                     self.version = metadata.resource_version;
                     self.state = match metadata.r#continue {
                         token if token.is_empty() => State::Listed,
@@ -220,14 +160,14 @@ impl Watch {
                 Ok(Seen::Page(objects))
             }
             State::Listed => {
-                self.state = State::Unwatched;
+                (self.state, self.page_objects) = (State::Unwatched, Some(PAGE_OBJECTS));
                 Ok(Seen::Listed)
             }
             State::Unwatched => self.open().await,
             State::Watching(events) => {
                 let mut line = Vec::new();
-                let mut bounded = events.take(MAX_EVENT_BYTES);
-                ApiError::bound(bounded.read_until(b'\n', &mut line)).await?;
+                let mut bounded = events.take(MAX_OBJECT_BYTES as u64);
+                api::bound(bounded.read_until(b'\n', &mut line)).await?;
                 self.read_event(&line)
             }
         }
@@ -236,7 +176,7 @@ impl Watch {
     async fn open_page(&mut self, continue_token: Option<String>) -> Result<(), ApiError> {
         let mut request = self.requests.list(&ListParams {
             label_selector: self.labels.clone(),
-            limit: Some(PAGE_OBJECTS),
+            limit: self.page_objects,
             continue_token,
             ..ListParams::default()
         })?;
@@ -247,8 +187,8 @@ impl Watch {
         {
             *request.uri_mut() = uri;
         }
-        let body = ApiError::bound(self.client.request_stream(request)).await?;
-        self.state = State::Reading(Box::pin(body), ListReader::new(MAX_EVENT_BYTES as usize));
+        let body = api::open(&self.client, request).await?;
+        self.state = State::Reading(body, ListReader::new(MAX_OBJECT_BYTES));
         Ok(())
     }
 
@@ -262,8 +202,7 @@ impl Watch {
             ..WatchParams::default()
         };
         let request = self.requests.watch(&parameters, &self.version)?;
-        let events = ApiError::bound(self.client.request_stream(request)).await?;
-        self.state = State::Watching(Box::pin(events));
+        self.state = State::Watching(api::open(&self.client, request).await?);
         Ok(Seen::Alive)
     }
 
@@ -274,9 +213,14 @@ impl Watch {
             }
             return Ok(Seen::Alive);
         }
-        let Event { kind, object } = serde_json::from_slice(line)?;
+        let Event { kind, object } = serde_json::from_slice(line).map_err(|error| {
+            match !line.ends_with(b"\n") && line.len() < MAX_OBJECT_BYTES {
+                true => ApiError::Unreachable("the watch ended within an event".into()),
+                false => error.into(),
+            }
+        })?;
         if kind == "ERROR" {
-            return Err(ApiError::Refused(serde_json::from_str(object.get())?));
+            return Err(ApiError::refusal(None, object.get().as_bytes()));
         }
         if let Ok(Versioned { metadata }) = serde_json::from_str(object.get())
             && !metadata.resource_version.is_empty()

@@ -10,7 +10,6 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
@@ -19,7 +18,8 @@ use tracing::warn;
 
 use super::owner::Owner;
 use super::vpc;
-use crate::control::kubernetes::watch::{ApiError, MAX_SILENCE, Resource, Seen, Watch};
+use crate::control::kubernetes::api::{self, ApiError, MAX_SILENCE, Resource};
+use crate::control::kubernetes::watch::{Seen, Watch};
 use crate::link::now;
 use crate::yuanrong::PatSettings;
 use crate::yuanrong::pat::{self, Edit, Failure, Name, Pat, Request, Step, Upkeep, Usage};
@@ -140,7 +140,7 @@ impl Pats {
                 pats.delete(&name.name, &parameters)
             }
         };
-        if let Err(error) = ApiError::bound(self.client.request::<IgnoredAny>(request?)).await {
+        if let Err(error) = api::call(&self.client, request?).await {
             // Of a create, 404 means that the namespace or the CRD is missing.
             let is_gone = error.status() == Some(404) && !matches!(edit, Edit::Create(_));
             if error.status() != Some(409) && !is_gone {

@@ -3,7 +3,7 @@
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::*;
 
@@ -103,7 +103,7 @@ impl Script {
                     wire.has_more();
                 }
                 Some("functions") => send_page(wire, &functions, ""),
-                _ => _ = wire.send("HTTP/1.1 404 No|Connection: close|Content-Length: 0||"),
+                _ => answer(wire, "404 No", ""),
             }
         });
         Self { server, calls }
@@ -114,19 +114,36 @@ impl Script {
         router_setup(io, executor, cluster, json!({})).env("ROUTER_ENDPOINTSLICE_CACHE_MODE", "off")
     }
 
+    /// A ready router that has listed the trigger `a`, with its pod and its executor.
+    fn serve_one_trigger(&self) -> (Gateway, [Server; 2]) {
+        let pod = Server::named("ok");
+        let executor = executor_of(&pod);
+        let launched = self.router(ANY_DRIVER, &executor).spawn();
+        send_page(self.expect("limit="), &[trigger("a", "f")], "");
+        (Gateway::once_ready(launched), [pod, executor])
+    }
+
+    /// A leading `!` asks for a call that lacks the text.
     #[track_caller]
     fn expect(&self, query: &str) -> Wire {
         let (wire, request) = self.calls.recv_timeout(PATIENCE).expect("a call");
-        assert!(request.target().contains(query), "{}", request.line);
+        let text = query.trim_start_matches('!');
+        assert_eq!(request.target().contains(text), text == query, "{}", request.line);
         wire
     }
 }
 
-fn send_page(mut wire: Wire, items: &[Value], next: &str) {
+fn answer(mut wire: Wire, status_and_headers: &str, body: &str) {
+    let length = body.len();
+    wire.send(&format!(
+        "HTTP/1.1 {status_and_headers}|Connection: close|Content-Length: {length}||"
+    ))
+    .send_bytes(body.as_bytes());
+}
+
+fn send_page(wire: Wire, items: &[Value], next: &str) {
     let page = json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items});
-    let page = page.to_string();
-    let head = format!("HTTP/1.1 200 OK|Connection: close|Content-Length: {}||", page.len());
-    wire.send(&head).send_bytes(page.as_bytes());
+    answer(wire, "200 OK", &page.to_string());
 }
 
 fn send_event(watch: &mut Wire, kind: &str, object: Value) {
@@ -166,6 +183,43 @@ fn lost_history_leads_to_a_new_list_and_fails_no_request() {
         assert_eq!(found[1], 200);
         found
     });
+}
+
+#[test]
+fn a_watch_resumes_at_its_last_bookmark_after_the_pause_that_was_asked_for() {
+    let api = Script::start(vec![object("f", json!({}))]);
+    let (_router, _servers) = api.serve_one_trigger();
+    let mut watch = api.expect("allowWatchBookmarks=true");
+    send_event(watch.send(CHUNKED_HEAD), "BOOKMARK", json!({"metadata": {"resourceVersion": "7"}}));
+    watch.send_chunk(br#"{"type":"ADDED","obj"#).send("0||");
+
+    // The API server's flow control says it only in the header, and a proxy's JSON has no `code`.
+    for (head, body) in [
+        ("429 No|Retry-After: 1", "Too many requests, please try again later."),
+        ("503 No", r#"{"message": "wait", "details": {"retryAfterSeconds": 1}}"#),
+    ] {
+        let (watch, refused) = (api.expect("resourceVersion=7"), Instant::now());
+        answer(watch, head, body);
+        let mut again = api.expect("resourceVersion=7");
+        assert!(refused.elapsed() >= Duration::from_secs(1), "{head}");
+        send_event(again.send(CHUNKED_HEAD), "BOOKMARK", json!({}));
+        again.send("0||");
+    }
+}
+
+#[test]
+fn a_list_that_fails_removes_nothing_and_one_that_expires_is_made_in_one_piece() {
+    let api = Script::start(vec![object("f", json!({}))]);
+    let (router, _servers) = api.serve_one_trigger();
+    let mut watch = api.expect("watch=true");
+    send_event(watch.send(CHUNKED_HEAD), "ERROR", json!({"code": 500, "message": "undecodable"}));
+    answer(api.expect("limit="), "200 OK", r#"{"kind": "Status", "metadata": {}}"#);
+    send_page(api.expect("limit="), &[], "second");
+    answer(api.expect("continue=second"), "410 Gone", r#"{"code": 410, "reason": "Expired"}"#);
+    let whole = api.expect("!limit=");
+    router.get("/a").ok();
+    send_page(whole, &[trigger("b", "f")], "");
+    wait_for_value("the routes", [404, 200], || ["/a", "/b"].map(|it| router.get(it).status()));
 }
 
 /// Case C23.
