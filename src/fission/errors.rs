@@ -62,7 +62,7 @@ struct Structured<'a> {
 }
 
 /// Go's `http.Error`: one line of text.
-pub fn line(status: StatusCode, text: &str) -> Answer {
+pub(super) fn line(status: StatusCode, text: &str) -> Answer {
     Answer::text(status, format!("{text}\n"))
 }
 
@@ -72,6 +72,10 @@ pub fn cross_origin() -> Answer {
 
 pub fn not_found() -> Answer {
     line(StatusCode::NOT_FOUND, "404 page not found")
+}
+
+pub fn async_is_off() -> Answer {
+    line(StatusCode::NOT_IMPLEMENTED, "async invocation is not enabled on this cluster")
 }
 
 pub fn wrong_method(allowed: &str) -> Answer {

@@ -1,10 +1,11 @@
-//! The paths that the router answers itself, on its public listener.
+//! The paths that the router answers itself.
 
 use std::time::SystemTime;
 
 use http::StatusCode;
 
-use super::errors::line;
+use super::errors::{self, line};
+use super::reply::ROUTE_MISS;
 use crate::http1::Answer;
 use crate::model::{Readiness, Router};
 
@@ -44,6 +45,25 @@ impl OwnRoute {
 
     pub fn needs_token(self, method: &str) -> bool {
         self == Self::Version || (self == Self::Root && !self.takes(method))
+    }
+}
+
+/// The internal listener's answer where no function is. The CLI asks there about async invocations,
+/// and shows its user why there are none.
+pub fn internal(method: &str, path: &[u8]) -> Answer {
+    let only =
+        |allowed, answer| if method == allowed { answer } else { errors::wrong_method(allowed) };
+    let eventing_is_off = || {
+        let text = "eventing is not enabled on this cluster (requires the statestore)";
+        line(StatusCode::NOT_IMPLEMENTED, text)
+    };
+    match path {
+        b"/v1/async/dlq/list" | b"/v1/async/dlq/show" => only("GET", errors::async_is_off()),
+        b"/v1/async/dlq/redrive" | b"/v1/async/dlq/purge" => only("POST", errors::async_is_off()),
+        b"/v1/eventing/topic/peek" => only("GET", eventing_is_off()),
+        b"/v1/eventing/topic/publish" => only("POST", eventing_is_off()),
+        _ if path.starts_with(b"/fission-function/") => errors::not_found().with(ROUTE_MISS, "1"),
+        _ => errors::not_found(),
     }
 }
 

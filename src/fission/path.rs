@@ -59,10 +59,17 @@ pub fn rewrite(raw: &[u8], rewrite: Rewrite, keep_encoded: bool) -> &[u8] {
     match rewrite {
         Rewrite::Root => b"/",
         Rewrite::Keep => raw,
-        Rewrite::Cut(count) => (0..count).fold(raw, |rest, _| match rest {
-            [b'%', _, _, rest @ ..] if !keep_encoded => rest,
-            [_, rest @ ..] | rest => rest,
-        }),
+        Rewrite::Cut(count) => {
+            let rest = (0..count).fold(raw, |rest, _| match rest {
+                [b'%', _, _, rest @ ..] if !keep_encoded => rest,
+                [_, rest @ ..] | rest => rest,
+            });
+            match rest {
+                // It was matched as the slash that ends the prefix, which the head's writer puts back.
+                [b'%', b'2', b'F' | b'f', rest @ ..] if !keep_encoded => rest,
+                rest => rest,
+            }
+        }
     }
 }
 
@@ -75,6 +82,7 @@ mod tests {
         assert_eq!(rewrite(b"/%61pi/api/a%2Fb", Rewrite::Cut(4), false), b"/api/a%2Fb");
         assert_eq!(rewrite(b"/a%20b/c", Rewrite::Cut(6), true), b"/c");
         assert_eq!(rewrite(b"/api", Rewrite::Cut(5), false), b"");
+        assert_eq!(rewrite(b"/api%2Fa%2Fb", Rewrite::Cut(4), false), b"a%2Fb");
     }
 
     #[test]

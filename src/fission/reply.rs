@@ -3,10 +3,10 @@
 use super::forward::REQUEST_ID;
 use super::sniff::sniff;
 use crate::cors::{ALLOW_ORIGIN, Grant};
-use crate::http1::{ReplyHead, list, put_field};
+use crate::http1::{Framing, ReplyHead, list, put_field};
 
 /// Marks the router's own 404 on the internal listener, so no function may send it.
-pub const ROUTE_MISS: &str = "X-Fission-Route-Miss";
+pub(super) const ROUTE_MISS: &str = "X-Fission-Route-Miss";
 
 /// `id` is empty for a request that was refused before it got one.
 #[inline]
@@ -15,7 +15,13 @@ pub fn write_fields(head: &ReplyHead, id: &[u8], cors: &Grant, out: &mut Vec<u8>
     let mut needs_vary = !cors.is_for_any_origin();
     for field in head.fields.iter() {
         let is = |name| field.name.eq_ignore_ascii_case(name);
-        if is(REQUEST_ID) || (is(ROUTE_MISS) && !head.is_own) || cors.removes(field.name) {
+        if is(REQUEST_ID)
+            || (is(ROUTE_MISS) && !head.is_own)
+            || (is("trailer") && head.framing != Framing::Chunked)
+            || (is("content-type") && head.status == 304)
+            || (is("x-content-type-options") && field.value.is_empty())
+            || cors.removes(field.name)
+        {
             continue;
         }
         is_typed |= is("content-type") || is("content-encoding");

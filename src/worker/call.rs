@@ -36,6 +36,8 @@ pub struct Call {
     /// That of the present attempt, or of the last.
     pub instance: Option<Rc<Instance>>,
     pub failed_attempts: u32,
+    /// Once an attempt has failed: when the last may begin.
+    pub retries_end: Tick,
     /// What the executor said when it refused.
     pub cause: Option<Arc<Cause>>,
     /// When the reply's head came.
@@ -61,6 +63,7 @@ impl Call {
             series: None,
             instance: None,
             failed_attempts: 0,
+            retries_end: Tick::NEVER,
             cause: None,
             replied: None,
         }

@@ -9,7 +9,7 @@ use super::dial::{dial, is_shortage};
 use super::instance::Permit;
 use super::wire::Wire;
 use crate::link::{ExecutorReport, PeerOrder, Report};
-use crate::model::{Failure, Ladder, Provider, Tick};
+use crate::model::{Failure, Ladder, Provider, Tick, TimeLimit};
 use crate::sys::reactor::sleep;
 
 /// With other addresses to try, or replicas to adopt from it, one that does not answer is given up
@@ -104,20 +104,25 @@ impl Client<'_> {
                 }
                 (PROCESS_LADDER, None)
             }
-            Policy::Fission(ladder) => (
-                ladder,
-                permit.filter(|permit| self.report_to_executor(permit, failure, ladder, timeouts)),
-            ),
+            Policy::Fission(ladder) => {
+                // From the first failure, since a cold start may have taken long. A stream has
+                // its own deadline.
+                if let Some(TimeLimit::Whole(limit)) = call.time_limit {
+                    call.retries_end = call.retries_end.min(worker.now() + limit);
+                }
+                let is_kept = |it: &Permit| self.report_to_executor(it, failure, ladder, timeouts);
+                (ladder, permit.filter(is_kept))
+            }
         };
-        if call.failed_attempts >= ladder.attempts {
+        let jitter = 1.0 + (worker.random() % 200) as f64 / 1000.0;
+        let pause = ladder.step(attempt).mul_f64(jitter);
+        if call.failed_attempts >= ladder.attempts || worker.now() + pause > call.retries_end {
             return Err(failure);
         }
         call.instance = None;
-        let jitter = 1.0 + (worker.random() % 200) as f64 / 1000.0;
-        let pause = sleep(ladder.step(attempt).mul_f64(jitter));
         // After a lookup that gave no address, a handover may still want the request back.
         self.wire.unconsume(self.request.bytes_taken);
-        let paused = self.watching(call, || Tick::NEVER, pause).await;
+        let paused = self.watching(call, || Tick::NEVER, sleep(pause)).await;
         self.wire.consume(self.request.bytes_taken);
         paused.map(|_| kept)
     }

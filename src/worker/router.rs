@@ -16,7 +16,7 @@ use crate::cors::Preflight;
 use crate::fission::own::{self, OwnRoute};
 use crate::fission::signature::{self, Message, SigningKey};
 use crate::fission::sticky::StickyKey;
-use crate::fission::{errors, forward, login, path, reply};
+use crate::fission::{errors, forward, login, path};
 use crate::forwarding::{Sender, given_request_id};
 use crate::http1::Answer;
 use crate::link::SeriesKey;
@@ -150,11 +150,7 @@ impl Planning<'_> {
         if let Lookup::Found(route) = functions.lookup(head.method, head.host, path) {
             return self.call(route, functions, &escaped, path, settings);
         }
-        let not_found = || match path.starts_with(b"/fission-function/") {
-            true => errors::not_found().with(reply::ROUTE_MISS, "1"),
-            false => errors::not_found(),
-        };
-        Err(miss(settings).unwrap_or_else(not_found).into())
+        Err(miss(settings).unwrap_or_else(|| own::internal(head.method, path)).into())
     }
 
     #[inline]
@@ -258,8 +254,7 @@ impl Planning<'_> {
         let callee = definition.targets[target].callee.as_deref().ok_or(Failure::NoRoute)?;
         self.count_in(prepared.http.clone());
         if self.is_async(trigger) {
-            let text = "async invocation is not enabled on this cluster";
-            return Err(errors::line(StatusCode::NOT_IMPLEMENTED, text).into());
+            return Err(errors::async_is_off().into());
         }
 
         // A router sits behind an ingress, so until proxies are named, every peer counts as one.

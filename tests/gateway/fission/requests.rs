@@ -112,6 +112,37 @@ fn a_timeout_is_a_504_and_a_stream_outlasts_it(io: Io) {
     assert_eq!(router.metric("fission_invocation_failures_total reason=function_timeout"), 1);
 }
 
+#[test]
+fn failed_connections_are_tried_again_only_within_the_functions_timeout() {
+    let (namespace, pod) = (Namespace::new(), Upstream::refusing());
+    namespace.function("f", json!({"functionTimeout": 30}));
+    namespace.trigger("t", "f", json!({}));
+    let executor = executor_of(&pod);
+    // The pauses would be 1 ms, then 100 s.
+    let setup = namespace.router(ANY_DRIVER, &executor).env("ROUTER_ROUND_TRIP_TIMEOUT", "1ms");
+    let router = setup.env("ROUTER_ROUNDTRIP_TIMEOUT_EXPONENT", 100_000).start();
+    router.get("/t").assert_failure(500, "function", "connection_refused");
+}
+
+#[test]
+fn replies_lose_what_go_drops_and_async_admin_calls_get_501() {
+    let (namespace, pod) = (Namespace::new(), Upstream::tcp());
+    namespace.function("f", json!({}));
+    namespace.trigger("t", "f", json!({}));
+    let executor = executor_of(&pod);
+    let router = namespace.router(ANY_DRIVER, &executor).start();
+    let mut client = router.send_get("/t");
+    let fields = "Content-Type: a/b|Trailer: X|X-Content-Type-Options:|ETag: e";
+    pod.receive().0.send(&format!("HTTP/1.1 304 Not Modified|{fields}||"));
+    let reply = client.head();
+    let names = ["content-type", "trailer", "x-content-type-options", "etag"];
+    assert_eq!(names.map(|name| reply.header(name)), [None, None, Some("nosniff"), Some("e")]);
+
+    let mut internal = Wire::connect(router.router_address("internal"));
+    let paths = ["/v1/async/dlq/list", "/v1/async/dlq/purge", "/v1/async"];
+    assert_eq!(paths.map(|path| internal.get(path).status()), [501, 405, 404]);
+}
+
 /// The fields that sign a POST to the internal listener.
 fn signature(master: &str, target: &str, body: &str) -> String {
     let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
