@@ -72,9 +72,10 @@ impl RouterSetup {
         }
         dialect.edit(|_| {}).await;
         if let Some(path) = self.feature_config {
-            spawn_local((dialect.clone()).follow_features(path, settings.credentials.clone()));
+            spawn_local(dialect.clone().follow_features(path, settings.credentials.clone()));
         }
-        let executor = (self.has_executor)
+        let executor = self
+            .has_executor
             .then(|| Executor::start(&settings.executor, workers.clone(), attachment.reporter));
         if settings.access_log {
             attachment.observers.log_access(AccessLog::fission());
@@ -142,7 +143,7 @@ impl Dialect {
         if let Some(executor) = slices {
             self.edit(|it| it.readiness = Readiness::LoadingEndpoints).await;
             let (required, all) = (cluster.configured_scopes(), cluster.scopes());
-            (executor.follow_slices(cluster.reader.clone(), required, all)).await;
+            executor.follow_slices(cluster.reader.clone(), required, all).await;
         }
         self.edit(|it| it.readiness = Readiness::Ready).await;
         // Loading has freed much, and an idle allocator would keep it.

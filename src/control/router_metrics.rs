@@ -38,7 +38,7 @@ impl RouterScrape {
             merged.index_hits += router.index_hits;
             merged.deployment_picks += router.deployment_picks;
         }
-        merged.series = (series.into_iter().map(|(key, it)| (key.clone(), it))).collect();
+        merged.series = series.into_iter().map(|(key, it)| (key.clone(), it)).collect();
         merged
     }
 
@@ -77,7 +77,7 @@ impl RouterScrape {
         let errors = self.function_series().filter(|it| it.1 >= 400).map(count);
         let help = "Calls that ended with a status of 400 or more";
         page.counter("fission_function_errors", help, errors)?;
-        let times = (self.function_series()).map(|(labels, _, latency)| (labels, latency.clone()));
+        let times = self.function_series().map(|(labels, _, latency)| (labels, latency.clone()));
         let help = "Time to the head of the reply, the function's own included";
         page.histogram("fission_function_overhead_seconds", help, &BUCKETS_MICROS, times)?;
         let failures = self.calls.failures.iter().map(|((component, reason), count)| {
@@ -164,7 +164,7 @@ impl RouterScrape {
             ("endpointcache_quarantines", "Pods set aside", counters.quarantines),
             ("endpointcache_dial_timeout_strikes", "Connect timeouts of pods", counters.strikes),
         ])?;
-        let fallbacks = (counters.fallbacks()).map(|(it, count)| (labels([("reason", it)]), count));
+        let fallbacks = counters.fallbacks().map(|(it, count)| (labels([("reason", it)]), count));
         let help = "Requests that went to the executor instead";
         page.counter("fission_router_endpointcache_fallbacks", help, fallbacks)?;
         let size = [(Labels::new(), counters.indexed_functions as u64)];

@@ -165,7 +165,7 @@ impl Standing<'_> {
 
 /// A message alone is no change, so that replicas which word it differently do not fight.
 fn merge(conditions: &mut Vec<Value>, mut condition: Value) {
-    let Some(known) = (conditions.iter_mut()).find(|it| it["type"] == condition["type"]) else {
+    let Some(known) = conditions.iter_mut().find(|it| it["type"] == condition["type"]) else {
         return conditions.push(condition);
     };
     if known["status"] == condition["status"] && known["lastTransitionTime"].is_string() {

@@ -24,7 +24,7 @@ pub struct Slot<'a> {
 }
 
 /// Gives a slot's new value, if it is to change.
-pub type Decide<'a> = &'a mut dyn FnMut(&Slot) -> Option<String>;
+type Decide<'a> = &'a mut dyn FnMut(&Slot) -> Option<String>;
 
 /// Replacements in rising order, none overlapping.
 pub type Edits = Vec<(Range<usize>, String)>;

@@ -76,7 +76,7 @@ impl Client {
             http,
             resolver,
             url: settings.url.clone(),
-            key: (settings.secret.as_ref()).map(|secret| SigningKey::new(secret, "executor")),
+            key: settings.secret.as_ref().map(|secret| SigningKey::new(secret, "executor")),
             untaps: Semaphore::new(MAX_UNTAPS_AT_ONCE),
             untap_timeout: settings.untap_timeout,
         }
@@ -149,7 +149,7 @@ impl Client {
         time_limit: Duration,
     ) -> Result<(), CallError> {
         let call = Call { path, body: body.into(), request_id: None, effect, time_limit };
-        (self.send(call, std::future::pending::<()>()).await).map(drop)
+        self.send(call, std::future::pending::<()>()).await.map(drop)
     }
 
     async fn send(&self, call: Call<'_>, unwanted: impl Future) -> Result<String, CallError> {
@@ -171,11 +171,11 @@ impl Client {
             }
         };
         let late = |_| Err(CallError::NoAnswer("timed out".into()));
-        (timeout(call.time_limit, attempts).await).unwrap_or_else(late)
+        timeout(call.time_limit, attempts).await.unwrap_or_else(late)
     }
 
     async fn attempt(&self, call: &Call<'_>) -> Result<String, CallError> {
-        let request = (self.request(call)).map_err(|it| CallError::NotSent(it.to_string()))?;
+        let request = self.request(call).map_err(|it| CallError::NotSent(it.to_string()))?;
         let uri = request.uri().clone();
         let (head, body) = match self.http.request(request).await {
             Ok(response) => response.into_parts(),
@@ -205,7 +205,7 @@ impl Client {
             request = request.header("x-fission-request-id", id);
         }
         if let Some(key) = &self.key {
-            let timestamp = (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |it| it.as_secs() as i64);
+            let timestamp = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs() as i64);
             let signature = key.sign(&Message {
                 method: "POST",
                 path: uri.path(),

@@ -51,7 +51,7 @@ impl Resolver {
     pub async fn resolve(&self, host: &str) -> Answer {
         let (reply, answer) = oneshot::channel();
         _ = self.0.send(Request::Resolve(host.to_owned(), reply));
-        (answer.await).unwrap_or_else(|_| Err("the resolver has stopped".into()))
+        answer.await.unwrap_or_else(|_| Err("the resolver has stopped".into()))
     }
 
     /// Connecting has failed, to this address if it is known. The name's other addresses now come
@@ -140,7 +140,7 @@ impl Record {
             self.known = Some((addresses, Instant::now()));
         }
         self.is_doubted = false;
-        let answer = (self.known.as_ref()).map_or(answer, |(addresses, _)| Ok(addresses.clone()));
+        let answer = self.known.as_ref().map_or(answer, |(addresses, _)| Ok(addresses.clone()));
         for reply in self.waiting.take().into_iter().flatten() {
             _ = reply.send(answer.clone());
         }

@@ -84,7 +84,7 @@ impl Executor {
 
     /// After the drain: sends the last taps, and gives back every slot.
     pub async fn flush(&self) {
-        if (tokio::time::timeout(FLUSH_TIMEOUT, self.ask(Event::Flush)).await).is_err() {
+        if tokio::time::timeout(FLUSH_TIMEOUT, self.ask(Event::Flush)).await.is_err() {
             tracing::warn!("the executor did not answer in time; it may count some pods as busy");
         }
     }

@@ -32,7 +32,8 @@ impl Executor {
         required: Scopes,
         mut scopes: watch::Receiver<Scopes>,
     ) {
-        let reviews = (required.iter())
+        let reviews = required
+            .iter()
             .flat_map(|scope| ["list", "watch"].map(|verb| review(&client, scope, verb)));
         if let Err(reason) = try_join_all(reviews).await {
             return tracing::warn!(
@@ -80,7 +81,7 @@ async fn review(client: &kube::Client, scope: &Option<String>, verb: &str) -> Re
 }
 
 fn describe(scope: &Option<String>) -> String {
-    (scope.as_ref()).map_or("all namespaces".into(), |name| format!("namespace {name}"))
+    scope.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"))
 }
 
 struct Followers {
@@ -92,7 +93,7 @@ struct Followers {
 impl Followers {
     /// Returns, for each new scope, what ends when it has been listed.
     async fn adjust(&mut self, wanted: &Scopes) -> Vec<oneshot::Receiver<()>> {
-        let unwanted = (self.running).extract_if(.., |scope, _| !wanted.contains(scope));
+        let unwanted = self.running.extract_if(.., |scope, _| !wanted.contains(scope));
         for (_, mut task) in Vec::from_iter(unwanted) {
             // Its slices must have left the index before another watch can bring them back.
             task.shutdown().await;
@@ -133,7 +134,7 @@ impl Follower {
                     }
                 }
                 Seen::Listed => {
-                    (std::mem::take(&mut unseen).into_iter()).for_each(|name| self.set(name, None));
+                    std::mem::take(&mut unseen).into_iter().for_each(|name| self.set(name, None));
                     drop(listed.take());
                 }
                 Seen::Put(object) => _ = read(&object).map(|(name, slice)| self.set(name, slice)),

@@ -86,7 +86,7 @@ async fn sweep(cluster: &Cluster, door: Door) {
             }
         }
     }
-    (due.into_iter()).for_each(|name| cluster.doors.push_to_backlog((door, name)));
+    due.into_iter().for_each(|name| cluster.doors.push_to_backlog((door, name)));
 }
 
 async fn settle(cluster: &Cluster, door: Door, name: &str) -> Result<(), ApiError> {

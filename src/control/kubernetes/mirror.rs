@@ -157,7 +157,7 @@ impl Mirror {
             Seen::Failed(error) => return self.fail(number, &error),
             Seen::Page(objects) => {
                 let keys: Vec<_> =
-                    (objects.iter()).filter_map(|json| self.put(number, json)).collect();
+                    objects.iter().filter_map(|json| self.put(number, json)).collect();
                 self.feeds[number].on_list.extend(keys);
             }
             Seen::Listed => self.end_list(number),
@@ -253,7 +253,7 @@ impl Mirror {
 
     fn update_members(&mut self) {
         let of_tenants = self.tenants.values().filter(|name| !name.is_empty());
-        let members: BTreeSet<_> = (of_tenants.chain(&self.settings.namespaces).cloned()).collect();
+        let members: BTreeSet<_> = of_tenants.chain(&self.settings.namespaces).cloned().collect();
         self.lowering.set_members(members);
     }
 

@@ -161,7 +161,9 @@ impl Cluster {
         let _applying = self.applying.lock().await;
         let Changes { functions, removed_routes, routes, removed_functions, judged, exposures } =
             self.mirror.borrow_mut().lowering.flush();
-        let edits: Vec<_> = (functions.into_iter().map(Edit::PutFunction))
+        let edits: Vec<_> = functions
+            .into_iter()
+            .map(Edit::PutFunction)
             .chain(removed_routes.into_iter().map(Edit::RemoveRoute))
             .chain(routes.into_iter().map(Edit::PutRoute))
             .chain(removed_functions.into_iter().map(Edit::RemoveFunction))
@@ -171,7 +173,7 @@ impl Cluster {
             self.source.submit(edits).await;
         }
         let scopes = self.mirror.borrow().scopes();
-        (self.scopes).send_if_modified(|known| std::mem::replace(known, scopes) != *known);
+        self.scopes.send_if_modified(|known| std::mem::replace(known, scopes) != *known);
         judged.into_iter().for_each(|key| self.statuses.push(key));
         for (trigger, exposure) in exposures {
             doors::wish(self, &trigger, exposure);

@@ -70,5 +70,5 @@ async fn revise(cluster: &Cluster, key: &Key, trigger: &mut Value) -> bool {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let (mirror, failures) = (cluster.mirror.borrow(), cluster.exposure_failures.borrow());
     let failure = failures.get(key).map(String::as_str);
-    (mirror.lowering.standing(key)).is_some_and(|it| it.write(trigger, failure, &now))
+    mirror.lowering.standing(key).is_some_and(|it| it.write(trigger, failure, &now))
 }

@@ -145,7 +145,10 @@ impl Pods {
 
     /// The pod that the executor means by `address`, which becomes known if it was not.
     pub fn at(&mut self, address: SocketAddr, limit: NonZeroU32) -> &mut Pod {
-        let known = (self.0.iter().enumerate())
+        let known = self
+            .0
+            .iter()
+            .enumerate()
             .filter(|(_, pod)| pod.address == address)
             .max_by_key(|(_, pod)| (pod.is_ready, pod.is_listed));
         let place = known.map_or(self.0.len(), |(place, _)| place);
@@ -158,7 +161,10 @@ impl Pods {
     /// The admissible pod with the fewest requests in flight, with a slot claimed.
     pub fn claim(&mut self, now: Tick) -> Option<&mut Pod> {
         loop {
-            let (_, place) = (self.0.iter().enumerate())
+            let (_, place) = self
+                .0
+                .iter()
+                .enumerate()
                 .filter(|(_, pod)| pod.is_admissible(now))
                 .filter_map(|(place, pod)| Some((pod.slots.load_if_open(Claimant::Waiter)?, place)))
                 .min()?;

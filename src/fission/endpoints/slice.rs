@@ -29,8 +29,11 @@ impl Slice {
     /// Reads the API server's JSON. The slice is `None` if its labels name no function.
     pub fn read(json: &str) -> serde_json::Result<(SliceName, Option<Self>)> {
         let object: Object = serde_json::from_str(json)?;
-        let port = (object.ports.into_iter().flatten()).find_map(|it| it.port);
-        let endpoints = (object.endpoints.into_iter().flatten())
+        let port = object.ports.into_iter().flatten().find_map(|it| it.port);
+        let endpoints = object
+            .endpoints
+            .into_iter()
+            .flatten()
             .filter_map(|listing| listing.into_endpoint(port.filter(|&port| port != 0)?));
         let slice = object
             .metadata

@@ -24,7 +24,10 @@ fn an_endpoint_is_its_first_address_with_the_first_port() {
         {"addresses": []},
     ]);
     let ports = json!([{}, {"port": 8888}, {"port": 8000}]);
-    let found: Vec<_> = (read(labels("f"), ports, endpoints).unwrap().endpoints.into_iter())
+    let found: Vec<_> = read(labels("f"), ports, endpoints)
+        .unwrap()
+        .endpoints
+        .into_iter()
         .map(|it| (it.pod.map(|(_, address)| address.to_string()), it.is_ready))
         .collect();
     let at = |address: &str| Some(address.to_owned());

@@ -1,20 +1,22 @@
-//! What is said to Fission's executor, how its answers read, and which calls may be sent again.
+//! What is said to Fission's executor, and how its answers read.
+
+mod failure;
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::StatusCode;
 use http::uri::Authority;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::model::{Cause, Function, Provider};
+pub use failure::{CallError, Effect, retry_after};
+
+use super::objects::{self, FunctionSpec, Metadata};
+use crate::model::{Function, Provider};
 
 pub const TAP_PATH: &str = "/v2/tapServices";
 pub const UNTAP_PATH: &str = "/v2/unTapService";
-/// The pauses before the second to fifth attempt of a call.
-const RETRY_PAUSES: [u64; 4] = [1, 2, 4, 8];
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 /// The executor's own limit on starting a pod, unless the function sets a longer one.
 const SPECIALIZATION_TIMEOUT: Duration = Duration::from_secs(120);
 /// How much longer than that the executor may take to say that it has given up.
@@ -58,10 +60,9 @@ impl Question {
 
     /// How long a request waits for the answer.
     pub fn wait(self, function: &Function) -> Duration {
-        let json = object_of(function);
-        let spec = Object::read(&json).spec;
+        let spec = Parts::of(function).spec();
         match (self, seconds(spec.function_timeout)) {
-            (Self::NewPod { .. }, _) | (_, Duration::ZERO) => spec.patience(),
+            (Self::NewPod { .. }, _) | (_, Duration::ZERO) => patience(&spec),
             (_, timeout) => timeout,
         }
     }
@@ -71,73 +72,9 @@ impl Question {
     pub fn time_limit(self, function: &Function) -> Duration {
         match self.effect() {
             Effect::Repeatable => self.wait(function),
-            _ => Object::read(&object_of(function)).spec.patience(),
+            _ => patience(&Parts::of(function).spec()),
         }
     }
-}
-
-/// What a call does to the executor's count of busy slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Repeatable,
-    TakesSlot,
-    FreesSlot,
-}
-
-/// Why a call brought no 200.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CallError {
-    #[error("cannot reach the executor: {0}")]
-    NotSent(String),
-    /// The executor may have acted on the call.
-    #[error("no answer from the executor: {0}")]
-    NoAnswer(String),
-    #[error("the executor answered {status}: {text:?}")]
-    Refused { status: StatusCode, text: String, retry_after: Option<Duration> },
-}
-
-impl CallError {
-    pub fn status(&self) -> Option<StatusCode> {
-        match self {
-            Self::Refused { status, .. } => Some(*status),
-            _ => None,
-        }
-    }
-
-    pub fn cause(&self) -> Cause {
-        Cause {
-            status: self.status().map(|status| status.as_u16()),
-            text: match self {
-                Self::Refused { text, .. } => text.clone(),
-                other => other.to_string(),
-            },
-        }
-    }
-
-    /// The pause before another attempt, if there is to be one after this many `retries`.
-    pub fn retry_pause(&self, effect: Effect, retries: usize) -> Option<Duration> {
-        let usual = Duration::from_secs(*RETRY_PAUSES.get(retries)?);
-        match self {
-            Self::NotSent(_) => Some(usual),
-            Self::NoAnswer(_) => (effect == Effect::Repeatable).then_some(usual),
-            Self::Refused { status, retry_after, .. } => match status.as_u16() {
-                429 | 503 => Some(retry_after.map_or(usual, |it| it.min(LONGEST_RETRY_AFTER))),
-                // A proxy's words: a second untap could free the slot of another request.
-                502 | 504 if effect == Effect::FreesSlot => None,
-                500 | 502.. => Some(usual),
-                _ => None,
-            },
-        }
-    }
-}
-
-/// A `Retry-After` value, if it lies in the future.
-pub fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
-    let span = match value.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => (httpdate::parse_http_date(value).ok()?.duration_since(now)).ok()?,
-    };
-    (!span.is_zero()).then_some(span)
 }
 
 /// An address as the executor wrote it, taken apart.
@@ -176,11 +113,13 @@ struct Notice<'a, M> {
 
 pub fn tap_body<'a>(taps: impl IntoIterator<Item = (&'a Function, &'a str)>) -> String {
     let notice = |(function, authority)| {
-        let json = object_of(function);
-        let object = Object::read(&json);
+        let parts = Parts::of(function);
+        let Metadata { name, namespace, uid, resource_version: version, .. } = parts.metadata();
         to_json(&Notice {
-            metadata: object.identity(),
-            executor_type: object.spec.strategy.execution.executor_type,
+            metadata: json!({
+                "name": name, "namespace": namespace, "uid": uid, "resourceVersion": version,
+            }),
+            executor_type: &parts.spec().invoke_strategy.execution_strategy.executor_type,
             url: format!("http://{authority}"),
         })
     };
@@ -190,80 +129,42 @@ pub fn tap_body<'a>(taps: impl IntoIterator<Item = (&'a Function, &'a str)>) -> 
 
 /// `function` must be the very object that the slot was asked for with.
 pub fn untap_body(function: &Function, authority: &str) -> String {
-    to_json(&Notice {
-        metadata: Object::read(&object_of(function)).metadata,
-        executor_type: "poolmgr",
-        url: authority.to_owned(),
-    })
+    let metadata = Parts::of(function).metadata;
+    to_json(&Notice { metadata, executor_type: "poolmgr", url: authority.to_owned() })
 }
 
 /// Whether the executor would name the same Service for both.
 pub fn share_a_service(one: &Function, other: &Function) -> bool {
-    let objects = [one, other].map(object_of);
-    let [one, other] = objects.each_ref().map(|it| Object::read(it).identity());
+    let [one, other] = [one, other].map(|function| Parts::of(function).metadata());
     (one.uid, one.generation) == (other.uid, other.generation)
 }
 
-/// The parts of a Function object that calls are made from. It is read anew for each call, so
-/// the many functions that are never called cost no memory here.
+/// A Function object's parts. They are read anew for each call, so the many functions that are never
+/// called cost no memory here. Lowering has read them the same way, and refused a flawed object.
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Object<'a> {
-    #[serde(borrow)]
-    metadata: Option<&'a RawValue>,
-    spec: Spec<'a>,
+struct Parts {
+    metadata: Option<Box<RawValue>>,
+    spec: Option<Box<RawValue>>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Identity<'a> {
-    name: &'a str,
-    namespace: &'a str,
-    uid: &'a str,
-    resource_version: &'a str,
-    #[serde(skip_serializing)]
-    generation: i64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec<'a> {
-    function_timeout: i64,
-    #[serde(borrow, rename = "InvokeStrategy")]
-    strategy: Strategy<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Strategy<'a> {
-    #[serde(borrow, rename = "ExecutionStrategy")]
-    execution: Execution<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Execution<'a> {
-    executor_type: &'a str,
-    specialization_timeout: i64,
-}
-
-impl<'a> Object<'a> {
-    /// Lowering has refused the objects whose fields have the wrong types.
-    fn read(json: &'a str) -> Self {
-        serde_json::from_str(json).unwrap_or_default()
+impl Parts {
+    fn of(function: &Function) -> Self {
+        serde_json::from_str(&object_of(function)).unwrap_or_default()
     }
 
-    fn identity(&self) -> Identity<'a> {
-        let read = |metadata: &'a RawValue| serde_json::from_str(metadata.get()).ok();
-        self.metadata.and_then(read).unwrap_or_default()
+    fn metadata(&self) -> Metadata {
+        objects::read("metadata", self.metadata.as_deref()).unwrap_or_default()
+    }
+
+    fn spec(&self) -> FunctionSpec {
+        objects::read("spec", self.spec.as_deref()).unwrap_or_default()
     }
 }
 
-impl Spec<'_> {
-    fn patience(&self) -> Duration {
-        let start = seconds(self.strategy.execution.specialization_timeout);
-        (start.max(SPECIALIZATION_TIMEOUT) + VERDICT_MARGIN).max(seconds(self.function_timeout))
-    }
+/// How long the executor may take to start a pod, or to say that it cannot.
+fn patience(spec: &FunctionSpec) -> Duration {
+    let start = seconds(spec.invoke_strategy.execution_strategy.specialization_timeout);
+    (start.max(SPECIALIZATION_TIMEOUT) + VERDICT_MARGIN).max(seconds(spec.function_timeout))
 }
 
 fn object_of(function: &Function) -> String {

@@ -1,8 +1,11 @@
-use serde_json::{Value, json};
+use std::time::SystemTime;
+
+use http::StatusCode;
+use serde_json::Value;
 
 use super::*;
 use crate::fission::grants::fixtures::{Shape, function};
-use crate::model::ExecutorKind;
+use crate::model::{Executed, ExecutorKind, PackedObject};
 
 fn parsed(body: String) -> Value {
     serde_json::from_str(&body).unwrap()
@@ -21,6 +24,15 @@ fn the_executor_gets_the_fields_that_we_do_not_model() {
         parsed(untap_body(&function, "10.0.0.1:8888")),
         json!({"FnMetadata": whole["metadata"], "FnExecutorType": "poolmgr", "ServiceURL": "10.0.0.1:8888"})
     );
+}
+
+#[test]
+fn a_null_in_the_spec_does_not_cost_an_untap_its_metadata() {
+    let object = json!({"metadata": {"uid": "u"}, "spec": {"InvokeStrategy": null}});
+    let object = PackedObject::new(&serde_json::value::to_raw_value(&object).unwrap());
+    let provider = Provider::Executor(Executed { kind: ExecutorKind::Pool, object });
+    let function = Function { provider, ..(*function("f", Shape::of(ExecutorKind::Pool))).clone() };
+    assert_eq!(parsed(untap_body(&function, "a"))["FnMetadata"]["uid"], "u");
 }
 
 #[test]

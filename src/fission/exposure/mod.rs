@@ -91,7 +91,7 @@ impl Exposure {
         Self {
             hosts: vec![first_host.unwrap_or(host).clone()],
             path: route_path.unwrap_or(path).to_owned(),
-            annotations: (route.map_or(&config.annotations, |route| &route.annotations)).clone(),
+            annotations: route.map_or(&config.annotations, |route| &route.annotations).clone(),
             tls: (!secret.is_empty()).then(|| (secret.clone(), tls_host.clone())),
             ..Self::default()
         }
@@ -220,7 +220,7 @@ fn updated(door: Door, stored: &Value, wanted: &Value) -> Option<Value> {
 /// Whether `stored` is `wanted`, apart from added fields.
 fn contains(stored: &Value, wanted: &Value) -> bool {
     match (stored, wanted) {
-        (_, Value::Object(fields)) => (fields.iter()).all(|(name, it)| contains(&stored[name], it)),
+        (_, Value::Object(fields)) => fields.iter().all(|(name, it)| contains(&stored[name], it)),
         (Value::Array(stored), Value::Array(wanted)) => {
             stored.len() == wanted.len() && stored.iter().zip(wanted).all(|(a, b)| contains(a, b))
         }

@@ -15,7 +15,7 @@ const BRIEF_CALL: Duration = Duration::from_secs(2);
 
 impl<T> Backend<T> {
     pub(super) fn recall_pods(&mut self, ledger: &mut Ledger<T>) {
-        (self.pods.iter_mut()).for_each(|pod| ledger.recall(&mut pod.lent));
+        self.pods.iter_mut().for_each(|pod| ledger.recall(&mut pod.lent));
     }
 
     pub(super) fn evict_service(&mut self, ledger: &mut Ledger<T>) {
@@ -108,7 +108,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
             Some(pod) => {
                 if trouble == Trouble::Unreachable || pod.strike(now) {
                     self.counters.quarantines += 1;
-                    (self.timers).set(pod.quarantine(now), Timer::QuarantineEnds(name.clone()));
+                    self.timers.set(pod.quarantine(now), Timer::QuarantineEnds(name.clone()));
                 } else {
                     self.counters.strikes += 1;
                 }
@@ -126,7 +126,9 @@ impl<T: Copy + Eq + Hash> Broker<T> {
 
     /// The loans whose use only the workers know of.
     pub fn shared_loans(&self) -> impl Iterator<Item = (FunctionName, InstanceId)> {
-        (self.ledger.entries.iter())
+        self.ledger
+            .entries
+            .iter()
             .filter(|(_, entry)| entry.purpose == Purpose::Shared)
             .map(|(instance, entry)| (entry.function.name.clone(), *instance))
     }
@@ -145,7 +147,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
         }
         self.expire_services(now);
         let current = |old: Arc<Function>| self.functions.get(&old.name).cloned().unwrap_or(old);
-        (taps.into_iter()).map(|(authority, function)| (current(function), authority)).collect()
+        taps.into_iter().map(|(authority, function)| (current(function), authority)).collect()
     }
 
     /// Services expire just after a survey, the last of their lifetime, so no use goes untapped.

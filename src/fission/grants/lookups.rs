@@ -69,7 +69,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
             }
         };
         let question = self.question_for(&function);
-        let backend = (self.backends.entry(name.clone())).or_insert_with(Backend::new);
+        let backend = self.backends.entry(name.clone()).or_insert_with(Backend::new);
         backend.parked.get_or_insert_default().push(ticket);
         let wait = match question {
             Question::Service if backend.calls > 0 => self.policy.shared_lookup_timeout,
@@ -142,7 +142,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
 
     /// Answers the parked requests that can be answered, and asks for the others.
     pub(super) fn serve_parked(&mut self, name: &FunctionName, now: Tick) {
-        if (self.backends.get(name)).is_none_or(|it| it.parked_count() == 0) {
+        if self.backends.get(name).is_none_or(|it| it.parked_count() == 0) {
             return;
         }
         let Some(function) = self.functions.get(name).cloned() else {
@@ -162,14 +162,14 @@ impl<T: Copy + Eq + Hash> Broker<T> {
             && (backend.calls == 0 || question != Question::Service)
             && !std::mem::replace(&mut backend.is_polled, true)
         {
-            (self.timers).set(now + LOOK_FOR_ROOM_EVERY, Timer::LookForRoom(name.clone()));
+            self.timers.set(now + LOOK_FOR_ROOM_EVERY, Timer::LookForRoom(name.clone()));
         }
     }
 
     /// The first parked request with a loan for it, if that takes no call.
     fn admit_parked(&mut self, function: &Arc<Function>, now: Tick) -> Option<(T, Entry)> {
         let is_running = self.ready_count(&function.name) != Some(0);
-        let backend = (self.backends.get_mut(&function.name)).filter(|it| it.parked_count() > 0)?;
+        let backend = self.backends.get_mut(&function.name).filter(|it| it.parked_count() > 0)?;
         let entry = if kind_of(function) == Some(ExecutorKind::Pool) {
             let pod = backend.pods.claim(now)?;
             self.counters.hits += 1;
@@ -256,12 +256,14 @@ impl<T: Copy + Eq + Hash> Broker<T> {
                 grants.push((ticket, entry.on(pod)));
             }
         }
-        (grants.into_iter()).for_each(|(ticket, entry)| self.grant(ticket, entry));
+        grants.into_iter().for_each(|(ticket, entry)| self.grant(ticket, entry));
     }
 
     fn hand_out_service(&mut self, call: Call<T>, place: Place, now: Tick) {
         let (function, name) = (&call.function, &call.function.name);
-        let is_current = (self.functions.get(name))
+        let is_current = self
+            .functions
+            .get(name)
             .is_some_and(|it| kind_of(it) == kind_of(function) && share_a_service(it, function));
         if is_current && let Some(backend) = self.backends.get_mut(name) {
             backend.evict_service(&mut self.ledger);
@@ -297,7 +299,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
 
     pub(super) fn refuse(&mut self, ticket: T, refusal: Refusal) {
         self.dismiss(ticket);
-        (self.ledger.actions).push_back(Action::Answer(ticket, Err(refusal)));
+        self.ledger.actions.push_back(Action::Answer(ticket, Err(refusal)));
     }
 
     fn refuse_parked(&mut self, name: &FunctionName, refusal: &Refusal) {

@@ -252,7 +252,7 @@ impl<T: Copy + Eq + Hash> Broker<T> {
         let mut endpoints = index.iter().flat_map(|it| it.endpoints(name)).peekable();
         if endpoints.peek().is_some() || self.backends.contains_key(name) {
             let limit = function.map_or(NonZeroU32::MIN, |it| requests_per_pod(it));
-            let backend = (self.backends.entry(name.clone())).or_insert_with(Backend::new);
+            let backend = self.backends.entry(name.clone()).or_insert_with(Backend::new);
             backend.pods.relist(endpoints, limit);
             self.settle(name, now);
         }

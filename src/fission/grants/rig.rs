@@ -48,7 +48,7 @@ impl Rig {
             match action {
                 Action::Lend(offer) => assert!(self.lent.insert(offer.instance, offer).is_none()),
                 Action::Recall(_, instance) => {
-                    (self.recalled).extend(self.lent.remove(&instance).map(|it| it.instance))
+                    self.recalled.extend(self.lent.remove(&instance).map(|it| it.instance))
                 }
                 Action::Answer(ticket, answer) => {
                     assert!(self.answers.insert(ticket, answer).is_none())
@@ -83,7 +83,9 @@ impl Rig {
 
     /// What a worker does for a request that finds room on a lent pod.
     pub fn claim(&self, function: &str) -> Option<Arc<crate::admission::Slots>> {
-        (self.lent.values().filter(|it| &*it.function == function))
+        self.lent
+            .values()
+            .filter(|it| &*it.function == function)
             .filter_map(|offer| offer.slots.clone())
             .find(|slots| slots.claim(Claimant::Newcomer))
     }

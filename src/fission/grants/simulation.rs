@@ -32,7 +32,7 @@ impl World {
     fn step(&mut self) {
         let (rig, random) = (&mut self.rig, &mut self.random);
         let name = FUNCTIONS[random.usize(..FUNCTIONS.len())];
-        let answered = (rig.answers.values().flatten()).map(|offer| offer.instance);
+        let answered = rig.answers.values().flatten().map(|offer| offer.instance);
         let loan = random.choice(Vec::from_iter(answered.chain(rig.lent.keys().copied())));
         match random.u8(..32) {
             0 | 1 => self.redefine(name),
@@ -76,7 +76,7 @@ impl World {
             resource_version: self.edits,
             timeout_seconds: self.random.u64(..3) * 20,
         };
-        (self.rig).act(|broker, now| broker.put(function(name, shape), now));
+        self.rig.act(|broker, now| broker.put(function(name, shape), now));
     }
 
     fn end_a_call(&mut self) {
@@ -113,7 +113,7 @@ impl World {
 
     fn return_a_recalled_loan(&mut self) {
         if let Some(instance) = self.rig.recalled.pop() {
-            (self.rig).act(|broker, now| broker.returned(instance, now));
+            self.rig.act(|broker, now| broker.returned(instance, now));
         }
     }
 
@@ -157,7 +157,7 @@ impl World {
             assert_eq!(slots.load_if_open(Claimant::Newcomer), Some(0));
         }
         for name in FUNCTIONS {
-            (self.rig).act(|broker, now| broker.remove(&name.into(), now));
+            self.rig.act(|broker, now| broker.remove(&name.into(), now));
         }
         while !self.rig.recalled.is_empty() {
             self.return_a_recalled_loan();

@@ -52,7 +52,7 @@ fn is_origin(text: &str) -> bool {
     let after_host = authority.rsplit(']').next().unwrap_or_default();
     let port = after_host.split_once(':').unwrap_or_default().1;
     scheme.starts_with(|c: char| c.is_ascii_alphabetic())
-        && (scheme.chars()).all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+        && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
         && !authority.is_empty()
         && !authority.contains(|c: char| c.is_control() || " /?#@\\".contains(c))
         && port.bytes().all(|byte| byte.is_ascii_digit())

@@ -125,7 +125,7 @@ impl Live {
     fn object_at(&self, name: &str, version: &Version) -> serde_json::Result<PackedObject> {
         let mut object: Value = serde_json::from_str(&self.object.json())?;
         let mut labels = object["metadata"]["labels"].as_object().cloned();
-        (labels.get_or_insert_default()).insert(VERSION_LABEL.into(), name.into());
+        labels.get_or_insert_default().insert(VERSION_LABEL.into(), name.into());
         object["metadata"]["labels"] = json!(labels);
         object["metadata"]["generation"] = version.generation.into();
         object["spec"] = serde_json::from_str(version.snapshot.get())?;
@@ -148,8 +148,7 @@ fn without_managed_fields(json: &RawValue) -> serde_json::Result<Box<RawValue>> 
 impl Version {
     pub fn read(object: &Object, calls: CallSettings) -> Result<Self, Flaw> {
         let spec: VersionSpec = object.spec()?;
-        let snapshot =
-            (spec.snapshot).ok_or_else(|| Flaw::new("spec.snapshot", "it is missing"))?;
+        let snapshot = spec.snapshot.ok_or_else(|| Flaw::new("spec.snapshot", "it is missing"))?;
         Ok(Self {
             function: object.key().sibling(&spec.function_name),
             function_uid: spec.function_uid.into(),
@@ -171,7 +170,7 @@ impl Alias {
         Ok(Self {
             function: object.key().sibling(&spec.function_name),
             version: version.into(),
-            split: (spec.weight).map(|weight| (weight.clamp(0, 100) as u32, secondary)),
+            split: spec.weight.map(|weight| (weight.clamp(0, 100) as u32, secondary)),
         })
     }
 }
@@ -232,7 +231,8 @@ impl Functions {
             Reference::Function(key, Pin::Version(name)) => {
                 vec![self.target(key, Some(name), 1)?]
             }
-            Reference::Weights(weights) => (weights.iter())
+            Reference::Weights(weights) => weights
+                .iter()
                 .map(|(key, weight)| self.target(key, None, *weight))
                 .collect::<Result<_, _>>()?,
         };
@@ -276,7 +276,7 @@ impl Functions {
     }
 
     fn find(&self, key: &Key) -> Result<(&Key, &Live), String> {
-        (self.live.get_key_value(key)).ok_or_else(|| format!("Function {key} does not exist"))
+        self.live.get_key_value(key).ok_or_else(|| format!("Function {key} does not exist"))
     }
 
     fn version(&self, key: &Key, live: &Live, name: &Key) -> Result<&Version, String> {

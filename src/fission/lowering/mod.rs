@@ -100,7 +100,7 @@ impl Lowering {
         self.annotate((kind, key.clone()), Some(object));
         let outcome = match kind {
             Kind::Function => Live::read(object, json, self.calls).map(|live| {
-                if (self.functions.live.get(&key)).is_some_and(|known| known.is_same(&live)) {
+                if self.functions.live.get(&key).is_some_and(|known| known.is_same(&live)) {
                     return self.applies.no_change += 1;
                 }
                 self.functions.put(key.clone(), live);
@@ -166,7 +166,7 @@ impl Lowering {
             for function in self.keys(Kind::Function, Some(&namespace)) {
                 self.mark_function(&function);
             }
-            (self.stale_triggers).extend(self.keys(Kind::Trigger, Some(&namespace)));
+            self.stale_triggers.extend(self.keys(Kind::Trigger, Some(&namespace)));
         }
     }
 
@@ -181,7 +181,7 @@ impl Lowering {
             let functions = self.members.contains(key.namespace());
             let functions = functions.then_some(&self.functions);
             let first_route = changes.routes.len();
-            (self.triggers).lower(&key, functions, &mut changes, &mut self.applies);
+            self.triggers.lower(&key, functions, &mut changes, &mut self.applies);
             if let Some(wish) = self.recordings.wish(Kind::Trigger, &key) {
                 for route in &mut changes.routes[first_route..] {
                     route.record = RouteRecording::stated(wish.clone());
@@ -216,8 +216,8 @@ impl Lowering {
         let Some((before, after)) = self.triggers.put(key, object) else {
             return self.applies.no_change += 1;
         };
-        (before.iter()).for_each(|function| self.unlink(function, Kind::Trigger, key));
-        (after.iter()).for_each(|function| self.link(function, Kind::Trigger, key));
+        before.iter().for_each(|function| self.unlink(function, Kind::Trigger, key));
+        after.iter().for_each(|function| self.link(function, Kind::Trigger, key));
         self.stale_triggers.insert(key.clone());
     }
 
@@ -243,12 +243,12 @@ impl Lowering {
     }
 
     fn link(&mut self, function: &Key, kind: Kind, key: &Key) {
-        (self.dependents).insert((function.clone(), kind, key.clone()));
+        self.dependents.insert((function.clone(), kind, key.clone()));
         self.mark_dependent(function, kind, key);
     }
 
     fn unlink(&mut self, function: &Key, kind: Kind, key: &Key) {
-        (self.dependents).remove(&(function.clone(), kind, key.clone()));
+        self.dependents.remove(&(function.clone(), kind, key.clone()));
         self.mark_dependent(function, kind, key);
     }
 
@@ -269,7 +269,7 @@ impl Lowering {
 
     /// Marks the function's dependents of this kind and of the later kinds.
     fn mark_from(&mut self, function: &Key, first: Kind) {
-        let later = (self.dependents).range((function.clone(), first, Key::default())..);
+        let later = self.dependents.range((function.clone(), first, Key::default())..);
         let own: Vec<_> = later.take_while(|it| it.0 == *function).cloned().collect();
         for (_, kind, key) in own {
             match kind {
@@ -293,9 +293,9 @@ impl Lowering {
                 record: self.recordings.wish(Kind::Function, function).flatten(),
                 ..lowered
             }),
-            None => (changes.removed_functions).push(function_name(function, suffix.as_ref())),
+            None => changes.removed_functions.push(function_name(function, suffix.as_ref())),
         }
-        let resolve = |pin| (self.functions).resolve(&Reference::Function(function.clone(), pin));
+        let resolve = |pin| self.functions.resolve(&Reference::Function(function.clone(), pin));
         let split = match suffix.clone() {
             Some(name) => {
                 resolve(Pin::Alias(name.clone())).or_else(|_| resolve(Pin::Version(name)))
@@ -305,7 +305,7 @@ impl Lowering {
         let Some(split) = split.ok().filter(|_| is_member) else {
             if self.served_addresses.remove(&address) {
                 self.applies.shape_changed += 1;
-                (changes.removed_routes).extend(address.bases().map(|base| internal_key(&base)));
+                changes.removed_routes.extend(address.bases().map(|base| internal_key(&base)));
             }
             return;
         };

@@ -48,7 +48,7 @@ impl Plan {
     pub fn new(key: &Key, metadata: &Metadata, spec: &TriggerSpec) -> Result<Self, Verdict> {
         let refuse = |reason| move |flaw| Verdict::Refused(reason, Arc::new(flaw));
         let mut methods = spec.all_methods();
-        let cors = (spec.cors_config.as_ref()).map(|config| checks::cors(config, &methods));
+        let cors = spec.cors_config.as_ref().map(|config| checks::cors(config, &methods));
         let cors = cors.transpose().map_err(refuse(Reason::InvalidCorsConfig))?;
         checks::ingress(&spec.ingressconfig).map_err(refuse(Reason::InvalidIngressConfig))?;
         methods.extend(cors.as_ref().map(|_| "OPTIONS"));
@@ -143,7 +143,9 @@ impl Reference {
             }
             "function-weights" => {
                 let clamp = |weight: i64| weight.clamp(0, u32::MAX.into()) as u32;
-                let mut weights: Box<[_]> = (written.functionweights.iter())
+                let mut weights: Box<[_]> = written
+                    .functionweights
+                    .iter()
                     .map(|(name, &weight)| (trigger.sibling(name), clamp(weight)))
                     .collect();
                 if weights.iter().all(|&(_, weight)| weight == 0) {

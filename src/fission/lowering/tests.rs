@@ -47,10 +47,10 @@ impl Served {
     fn flush(&mut self) -> usize {
         let changes = self.lowering.flush();
         let count = changes.routes.len();
-        (self.functions).extend(changes.functions.into_iter().map(|it| (it.name.clone(), it)));
-        (changes.removed_routes.iter()).for_each(|key| _ = self.routes.remove(key));
-        (self.routes).extend(changes.routes.into_iter().map(|it| (it.key.clone(), it)));
-        (changes.removed_functions.iter()).for_each(|name| _ = self.functions.remove(name));
+        self.functions.extend(changes.functions.into_iter().map(|it| (it.name.clone(), it)));
+        changes.removed_routes.iter().for_each(|key| _ = self.routes.remove(key));
+        self.routes.extend(changes.routes.into_iter().map(|it| (it.key.clone(), it)));
+        changes.removed_functions.iter().for_each(|name| _ = self.functions.remove(name));
         for target in self.routes.values().flat_map(|route| &route.targets) {
             assert!(self.functions.contains_key(&target.function), "{target:?}");
         }

@@ -66,7 +66,7 @@ impl Entry {
     }
 
     fn functions(&self) -> Vec<Key> {
-        (self.plan.as_ref()).map_or(Vec::new(), |plan| plan.reference.functions())
+        self.plan.as_ref().map_or(Vec::new(), |plan| plan.reference.functions())
     }
 
     fn serving_paths(&self) -> &[Path] {

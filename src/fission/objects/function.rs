@@ -26,6 +26,7 @@ pub struct InvokeStrategy {
 #[serde(default, rename_all = "PascalCase")]
 pub struct ExecutionStrategy {
     pub executor_type: String,
+    pub specialization_timeout: i64,
 }
 
 #[derive(Default, Deserialize)]

@@ -40,7 +40,7 @@ impl Credentials {
     pub fn login(&self, file: &[u8]) -> Result<Option<Login>, FeatureError> {
         let mut encoded = file.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(file).to_vec();
         encoded.retain(|byte| !byte.is_ascii_whitespace());
-        let yaml = (BASE64_STANDARD.decode(encoded)).map_err(FeatureError::NotBase64)?;
+        let yaml = BASE64_STANDARD.decode(encoded).map_err(FeatureError::NotBase64)?;
         let features: Option<Features> = serde_saphyr::from_slice(&yaml)
             .map_err(|error| FeatureError::BadYaml(error.without_snippet().to_string()))?;
         let auth = features.unwrap_or_default().auth;

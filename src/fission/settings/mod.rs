@@ -104,7 +104,9 @@ impl ClusterSettings {
 
     fn read(variables: &mut Variables) -> Result<Self, SettingError> {
         let listed = variables.text("FISSION_RESOURCE_NAMESPACES");
-        let mut namespaces: BTreeSet<_> = (listed.iter().flat_map(|list| list.split(',')))
+        let mut namespaces: BTreeSet<_> = listed
+            .iter()
+            .flat_map(|list| list.split(','))
             .chain(variables.text("FISSION_DEFAULT_NAMESPACE").as_deref())
             .map(|name| name.trim().to_owned())
             .filter(|name| !name.is_empty())

@@ -83,9 +83,8 @@ pub const PARENT: Notation<ParentRef> = Notation("`name` or `namespace/name`", |
 
 pub const NETWORKS: Notation<Vec<IpNet>> =
     Notation("addresses or ranges with commas between them, such as 10.0.0.0/8,::1", |text| {
-        let network = |item: &str| {
-            (item.parse().ok()).or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from))
-        };
+        let network =
+            |item: &str| item.parse().ok().or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from));
         text.split(',').map(str::trim).map(network).collect()
     });
 

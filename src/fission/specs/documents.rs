@@ -31,7 +31,8 @@ pub struct Document<'a> {
 pub fn mentions_fission(text: &str) -> bool {
     text.lines().any(|line| {
         let line = line.to_ascii_lowercase();
-        let words: Vec<_> = (line.split(|c: char| !c.is_ascii_alphanumeric()))
+        let words: Vec<_> = line
+            .split(|c: char| !c.is_ascii_alphanumeric())
             .filter(|word| !word.is_empty())
             .collect();
         let is_sign = |pair: &[&str]| {

@@ -88,7 +88,7 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
             (Kind::Function, _) if !local.contains_key(key.name()) => {
                 let message = format!("Function {key} has nothing to run it, so its calls fail");
                 let help = format!("add `{}` to `functions` in fngate.yaml", key.name());
-                (lowered.unrun).push(document.remark("metadata.name", message, Some(help)));
+                lowered.unrun.push(document.remark("metadata.name", message, Some(help)));
             }
             (Kind::Trigger, Some(verdict @ Verdict::Shadowed(_))) => {
                 let message = format!("{kind} {key}: {}", verdict.message());
@@ -125,7 +125,7 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
         }
     }
     lowered.functions = changes.functions;
-    (lowered.functions).retain(|function| local_one(&function.name).is_none());
+    lowered.functions.retain(|function| local_one(&function.name).is_none());
     lowered
 }
 

@@ -60,11 +60,11 @@ fn clients_that_give_up_during_a_cold_start_leak_no_slot(io: Io) {
         let mut lookups = Vec::from_iter((0..CLIENTS).map(leave));
         scene.wait_for_metric("fission_function_calls_total code=499", (round * CLIENTS) as u64);
         lookups.drain(..2).for_each(|lookup| lookup.grant(&pod));
-        (lookups.into_iter()).for_each(|it| it.reply("429 Too Many Requests", "at the cap"));
+        lookups.into_iter().for_each(|it| it.reply("429 Too Many Requests", "at the cap"));
         scene.untapped(round * 4 - 2);
 
         let clients = [scene.send_get("/f"), scene.send_get("/f")];
-        (clients.iter()).for_each(|_| scene.executor.expect(GET_SERVICE).grant(&pod));
+        clients.iter().for_each(|_| scene.executor.expect(GET_SERVICE).grant(&pod));
         clients.into_iter().for_each(|mut it| drop(it.reply().ok()));
         scene.untapped(round * 4);
     }
@@ -81,7 +81,7 @@ fn a_refused_lookup_is_sent_again_but_an_unanswered_one_is_not(io: Io) {
     first.reply("503 Unavailable|Retry-After: 2", "not the leader");
     drop(scene.executor.expect(GET_SERVICE));
     assert_lasted(began, ms(2000));
-    (client.reply()).assert_failure(500, "executor", "specialization_failed");
+    client.reply().assert_failure(500, "executor", "specialization_failed");
     assert_eq!(scene.executor.calls(GET_SERVICE).len(), 2);
 }
 
@@ -91,7 +91,7 @@ fn an_answer_that_is_no_address_fails_the_request_and_is_untapped(io: Io) {
     let mut client = scene.send_get("/f");
     scene.executor.expect(GET_SERVICE).grant("");
     scene.executor.expect(GET_SERVICE).grant("no address");
-    (client.reply()).assert_failure(500, "executor", "specialization_failed");
+    client.reply().assert_failure(500, "executor", "specialization_failed");
     assert_eq!(scene.untapped(1), ["no address"]);
 }
 

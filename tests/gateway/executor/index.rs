@@ -18,8 +18,8 @@ fn a_full_pod_gets_no_more_and_a_grant_counts_on_its_pod(io: Io) {
     calls.push(call(&second));
 
     let mut refused = scene.send_get("/f");
-    (scene.executor.expect(ENSURE_CAPACITY)).reply("404 Not Found", "");
-    (scene.executor.expect(GET_SERVICE)).reply("400 Bad Request", "");
+    scene.executor.expect(ENSURE_CAPACITY).reply("404 Not Found", "");
+    scene.executor.expect(GET_SERVICE).reply("400 Bad Request", "");
     assert_eq!(refused.reply().status(), 500);
     for (mut client, mut function) in calls {
         function.send(OK);

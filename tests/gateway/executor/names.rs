@@ -61,7 +61,7 @@ impl Drop for Query {
         self.packet[2..4].copy_from_slice(&[0x81, 0x80]);
         if is_known {
             self.packet[7] = 1;
-            (self.packet).extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 30, 0, 4, 127, 0, 0, 1]);
+            self.packet.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 30, 0, 4, 127, 0, 0, 1]);
         }
         _ = self.socket.send_to(&self.packet, self.client);
     }
@@ -114,7 +114,7 @@ spec: {relativeurl: /cold, methods: [GET], functionref: {type: name, name: cold}
     };
     hold_while_warm_traffic_goes_on("executor.fission");
     let service = pod.to_string().replace("127.0.0.1", "cold.default");
-    (clients.iter()).for_each(|_| executor.expect(GET_SERVICE).grant(&service));
+    clients.iter().for_each(|_| executor.expect(GET_SERVICE).grant(&service));
     hold_while_warm_traffic_goes_on("cold.default");
     clients.into_iter().for_each(|mut it| drop(it.reply().ok()));
     executor.wait_for(100, UNTAP);

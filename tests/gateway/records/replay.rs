@@ -108,7 +108,7 @@ fn a_lease_token_in_a_path_is_not_kept_and_can_be_supplied() {
 }
 
 #[test]
-fn a_reply_that_never_ends_is_compared_as_far_as_it_came() {
+fn a_reply_that_never_ends_is_compared_as_far_as_it_came_and_differs() {
     let server = Upstream::tcp().serve(|mut wire, _| {
         let is_replay = wire.request().header("fngate-replay").is_some();
         wire.send("HTTP/1.1 200 OK|Connection: close|Transfer-Encoding: chunked||")
@@ -123,6 +123,6 @@ fn a_reply_that_never_ends_is_compared_as_far_as_it_came() {
     let id = gateway.newest_id();
     wait_until("the stream's beginning to come in time", || {
         let (_, printed) = gateway.command(&["replay", &id, "--timeout", "300ms"]);
-        printed.contains("the reply is the same\na body is not whole")
+        printed.contains("the reply differs\na body is not whole") && !printed.contains("-event")
     });
 }
