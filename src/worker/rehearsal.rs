@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Worker;
 use super::front::{Detour, Planning};
 use super::request::Request;
+use crate::fission::own::OwnRoute;
 use crate::forwarding::Sender;
 use crate::http1::{Answer, FieldSpace, RequestHead};
 use crate::link::{self, Change, Workers};
@@ -89,7 +90,10 @@ impl Rehearsal {
         let native = routing::normalize(path.as_bytes(), &mut scratch).ok();
         let fission = tables.router.as_ref().and_then(|router| {
             let is_encoded = router.settings.matches_encoded_path;
-            fission::path::matched(path.as_bytes(), is_encoded, &mut other_scratch).ok()
+            let path =
+                fission::path::matched(path.as_bytes(), is_encoded, &mut other_scratch).ok()?;
+            let own = OwnRoute::at(path, &router.settings).filter(|&own| own != OwnRoute::Root);
+            (own.is_none() || listener == Listener::Internal).then_some(path)
         });
         let searches = match listener {
             Listener::Public | Listener::Peer => {

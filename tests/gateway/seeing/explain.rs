@@ -101,5 +101,6 @@ fn it_shows_what_a_function_really_receives_in_both_dialects() {
         let lost = losers(&explain(&gateway.sandbox, &["GET", target]));
         assert_has(&lost[0].to_string(), &[why]);
     }
+    assert_eq!(explain(&gateway.sandbox, &["GET", "/readyz"])["route"], Value::Null);
     stop(gateway);
 }
