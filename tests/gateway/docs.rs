@@ -39,6 +39,14 @@ fn the_quick_start_gets_a_greeting() {
 }
 
 #[test]
+fn the_guide_serves_its_page() {
+    let (guide, site) = (include_str!("../../docs/one-machine.md"), Sandbox::new());
+    site.configure(find("```yaml\n([^`]*)", guide)[0]);
+    succeed(site.shell(find("(?m)^(mkdir .*)", guide)[0]));
+    assert_eq!(site.with_tools(Io("auto")).start().get("/files/").ok().text(), "hello\n");
+}
+
+#[test]
 fn every_link_leads_to_a_file_and_its_heading() {
     let anchor = |heading: &&str| {
         let is_dropped = |it: char| !it.is_alphanumeric() && !" -_".contains(it);
