@@ -6,6 +6,7 @@
 //! `off_thread`.
 
 mod admin;
+mod caller;
 mod catalog;
 mod client;
 #[cfg(feature = "etcd")]
@@ -44,11 +45,12 @@ mod visits;
 pub mod yuanrong;
 
 pub use admin::{AdminClient, AdminError, AdminToken, LogLine, LogPage};
+pub use caller::Caller;
 pub use catalog::{Edit, Holdings};
 pub use extension::{Attachment, Extension, Notice, Source};
 pub use files::Snapshot;
 pub use handover::inherit;
-pub use leases::{Caller, Replication};
+pub use leases::Replication;
 pub use lifecycle::{Setup, run};
 pub use listener::{BindError, bind};
 pub use metrics::Metrics;

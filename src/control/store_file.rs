@@ -52,7 +52,7 @@ impl StoreFile {
                 None => Err(damaged(&"it names no format"))?,
             }
         };
-        catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|_| Err("it is damaged".into()))
+        catch_damage(attempt)
     }
 
     /// `furnish` makes the tables of a new file.
@@ -78,6 +78,11 @@ impl StoreFile {
         File::open(path.parent().unwrap_or(path))?.sync_all()?;
         Ok(database)
     }
+}
+
+/// redb panics on some damage.
+pub fn catch_damage<T>(work: impl FnOnce() -> Result<T, Cause>) -> Result<T, Cause> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("it is damaged".into()))
 }
 
 fn builder() -> redb::Builder {

@@ -70,6 +70,8 @@ pub enum Change {
     StartEnded(FunctionName),
     /// No instance is coming: fail the requests that wait now.
     FailWaiters(FunctionName, Failure),
+    /// The functions at which the lease has lost its instance, and has not been told yet.
+    Losses(LeaseId, Vec<FunctionName>),
     /// Drops any pass for this lease.
     EndLease(LeaseId),
 }

@@ -28,6 +28,8 @@ pub struct Tables {
     functions: HashMap<FunctionName, Rc<LiveFunction>>,
     /// Those of `functions` that are seats.
     seats: HashMap<LeaseId, Vec<LiveSeat>>,
+    /// See [`Change::Losses`].
+    losses: HashMap<LeaseId, Vec<FunctionName>>,
 }
 
 /// With the name of the function that it is at.
@@ -67,6 +69,11 @@ impl Tables {
     pub fn seat(&self, lease: LeaseId, function: &str) -> Option<&Rc<LiveFunction>> {
         let mut seats = self.seats.get(&lease)?.iter();
         seats.find(|(at, _)| &**at == function).map(|(_, seat)| seat)
+    }
+
+    #[inline]
+    pub fn has_lost(&self, lease: LeaseId, function: &FunctionName) -> bool {
+        self.losses.get(&lease).is_some_and(|lost| lost.contains(function))
     }
 
     pub fn fail_all_waiters(&self, failure: Failure) {
@@ -133,6 +140,8 @@ impl Tables {
             }),
             Change::StartEnded(name) => self.edit(name, |f| f.started_at.set(worker.now())),
             Change::FailWaiters(name, failure) => self.edit(name, |f| f.fail_waiters(*failure)),
+            Change::Losses(id, lost) if lost.is_empty() => _ = self.losses.remove(id),
+            Change::Losses(id, lost) => _ = self.losses.insert(*id, lost.clone()),
             Change::EndLease(id) => worker.leases.revoke(*id),
         }
     }

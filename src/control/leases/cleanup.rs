@@ -1,19 +1,20 @@
 //! What follows a lease's end: its instances are stopped, its scratch folder is removed, and its
 //! hook is called. Each step is retried until it succeeds, and only then is the record removed.
 
-use std::collections::HashSet;
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use http::{Request, Uri};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::{Around, Caller, LeaseJournal, Seats};
+use super::around::Around;
+use super::scratch;
+use super::seats::Seats;
+use super::store::LeaseJournal;
+use crate::control::caller::Caller;
 use crate::control::client::AnyError;
 use crate::control::{off_thread, sleep_until};
 use crate::lease::{Chore, Chores, Write};
@@ -24,7 +25,7 @@ use crate::model::{EndReason, LeaseId, Tick};
 const EVICTIONS_AT_ONCE: usize = 64;
 const HOOKS_AT_ONCE: usize = 32;
 /// A hook that is down fails for every lease, so it is logged this seldom.
-const HOOK_WARNING_GAP: std::time::Duration = std::time::Duration::from_secs(10);
+const HOOK_WARNING_GAP: Duration = Duration::from_secs(10);
 
 enum Attempt {
     /// Without a reason the lease has no record, and only its remains were found.
@@ -87,7 +88,7 @@ impl Cleanup {
             let folder = around.local.state().map(|state| state.scratch_of(chore.task.0));
             self.attempts.spawn_local(async move {
                 let _ = vacant.await;
-                let removed = off_thread(|| folder.map_or(Ok(()), |it| remove_folder(&it))).await;
+                let removed = off_thread(|| folder.map_or(Ok(()), |it| scratch::remove(&it))).await;
                 Attempt::Eviction(chore, removed)
             });
         }
@@ -152,34 +153,5 @@ async fn call_hook(
     match caller.call(Request::post(url), Some(body)).await? {
         (status, _) if status.is_success() => Ok(()),
         (status, _) => Err(format!("it answered with {status}").into()),
-    }
-}
-
-/// The leases that have a folder in `parent`.
-pub async fn scratch_folders(parent: PathBuf) -> io::Result<HashSet<LeaseId>> {
-    off_thread(move || {
-        let ids = fs::read_dir(parent)?
-            .map(|entry| Ok(LeaseId::parse(entry?.file_name().as_encoded_bytes())));
-        ids.filter_map(Result::transpose).collect()
-    })
-    .await
-}
-
-/// Follows no link. Tools such as Go's leave folders that their own user may not write.
-fn remove_folder(folder: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(folder).map_err(|error| (error.kind(), error)) {
-        Ok(()) | Err((io::ErrorKind::NotFound, _)) => Ok(()),
-        Err((io::ErrorKind::NotADirectory, _)) => fs::remove_file(folder),
-        Err((io::ErrorKind::PermissionDenied, _)) => {
-            let mut folders = vec![folder.to_owned()];
-            while let Some(folder) = folders.pop() {
-                fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-                let entries = fs::read_dir(folder)?.flatten();
-                let inner = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-                folders.extend(inner.map(|it| it.path()));
-            }
-            fs::remove_dir_all(folder)
-        }
-        Err((_, error)) => Err(error),
     }
 }

@@ -7,7 +7,7 @@ use redb::{Database, ReadTransaction, ReadableTable, ReadableTableMetadata, Tabl
 
 use super::store::{Batch, Pending, Store, StoreError};
 use crate::control::off_thread;
-use crate::control::store_file::{Cause, StoreFile};
+use crate::control::store_file::{Cause, StoreFile, catch_damage};
 use crate::lease::{Record, Write};
 use crate::model::LeaseId;
 
@@ -54,7 +54,7 @@ impl Embedded {
             *kept = Some(database);
             Ok(())
         };
-        attempt().map_err(|cause| self.error(cause))
+        catch_damage(attempt).map_err(|cause| self.error(cause))
     }
 
     fn error(&self, cause: Cause) -> StoreError {
@@ -173,6 +173,25 @@ mod tests {
             let refusal = refusal(&path).await;
             assert!(refusal.contains("it is damaged"), "{refusal}");
         }
+    }
+
+    #[tokio::test]
+    async fn damage_that_comes_after_the_start_fails_commits_until_it_is_mended() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        filled(&path).await;
+        let (store, _) = Embedded::open(path.clone()).await.unwrap();
+        store.close().await.unwrap();
+        let whole = fs::read(&path).unwrap();
+        let mut damaged = whole.clone();
+        let leaves =
+            damaged.chunks_mut(4096).filter(|it| memchr::memmem::find(it, &MARK).is_some());
+        leaves.for_each(|page| page.fill(0xff));
+        let forget = || store.commit([Write::Forget(LeaseId(2))].into());
+        fs::write(&path, damaged).unwrap();
+        assert!(forget().await.is_err());
+        fs::write(&path, whole).unwrap();
+        forget().await.unwrap();
     }
 
     #[tokio::test]

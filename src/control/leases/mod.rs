@@ -4,12 +4,14 @@
 //! An end takes effect in this order: it is committed, every worker drops the lease's passes and
 //! seats, its owner is told, its instances are stopped, its hook is called, its record is removed.
 
-mod caller;
+mod around;
 mod cleanup;
 mod embedded;
 mod moves;
 #[cfg(feature = "etcd")]
 mod replicated;
+mod replication;
+mod scratch;
 mod seats;
 mod store;
 
@@ -20,13 +22,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{error, info};
 
-pub use caller::Caller;
-pub use moves::Replication;
+pub use around::Around;
+pub use replication::Replication;
 
-use super::catalog::Catalog;
-use super::local::{Leftover, Local};
+use super::local::Leftover;
 use super::metrics::Metrics;
-use super::outbox::Outbox;
 use super::sleep_until;
 use super::state::StateDir;
 use super::view::LeaseCounts;
@@ -35,21 +35,12 @@ use crate::link::{self, Change, Ending, LeaseOrder, LeaseReport, Order, Workers}
 use crate::model::{EndReason, Failure, LeaseId, LeaseSettings, Partition};
 use cleanup::Cleanup;
 use embedded::Embedded;
-use moves::Moving;
+use replication::Moving;
 pub use seats::Seats;
-use store::{Store, StoreError};
+use store::{LeaseJournal, Store, StoreError};
 
 /// While more ended leases than this, and than `max`, await their clean-up, creates are refused.
 const MIN_CLEANUP_BACKLOG: usize = 100_000;
-
-type LeaseJournal = Journal<LeaseId, Record>;
-
-/// The rest of control, as far as leases act on it.
-pub struct Around<'a> {
-    pub catalog: &'a Catalog,
-    pub local: &'a mut Local,
-    pub outbox: &'a mut Outbox,
-}
 
 pub enum Event {
     Committed(Result<(), StoreError>),
@@ -140,7 +131,7 @@ impl Leases {
     ) -> io::Result<Stored> {
         self.journal = Journal::new(store.batch_limit());
         self.store = Some(Box::new(store));
-        let scratch_folders = cleanup::scratch_folders(state.scratch()).await?;
+        let scratch_folders = scratch::list(state.scratch()).await?;
         Ok(Stored { records, scratch_folders, partitions })
     }
 

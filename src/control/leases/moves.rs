@@ -1,36 +1,14 @@
 //! Partitions that this replica gains or loses while it runs.
 
 use std::collections::BTreeSet;
-use std::net::{SocketAddr, TcpListener};
-use std::time::Duration;
 
-use tokio::sync::oneshot;
-
-use super::{Around, Leases};
+use super::Leases;
+use super::around::Around;
+use super::replication::{Move, Moving};
 use crate::lease::ownership::Partitions;
 use crate::lease::{Record, Write};
 use crate::link::LeaseOrder;
-use crate::model::{EtcdAccess, LeaseId};
-
-/// What the command line says about replicas.
-pub struct Replication {
-    pub access: EtcdAccess,
-    /// How long etcd waits for a silent replica.
-    pub session: Duration,
-    /// Where the others reach `listener`.
-    pub peer: SocketAddr,
-    pub listener: TcpListener,
-}
-
-#[cfg_attr(not(feature = "etcd"), expect(dead_code))]
-pub enum Move {
-    Gained(Partitions, Vec<(LeaseId, Record)>),
-    /// The workers have dropped these already.
-    Lost(Partitions),
-}
-
-/// The channel closes when the move has been made.
-pub type Moving = (Move, oneshot::Sender<()>);
+use crate::model::LeaseId;
 
 impl Leases {
     /// Makes the move that waits, if its time has come. Returns whether it did.
@@ -56,6 +34,8 @@ impl Leases {
         for (id, record) in records.extract_if(.., |(_, it)| it.ended.is_some()) {
             self.cleanup.begin(id, record.ended, &self.seats);
         }
+        // The workers have to know of the lost instances before they admit these leases.
+        around.outbox.flush();
         self.counts.live += records.len() as u64;
         self.workers.deal(records, |(id, _)| *id, LeaseOrder::Adopt);
     }

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{Around, LeaseJournal};
+use super::around::Around;
+use super::store::LeaseJournal;
 use crate::control::local::{Fate, Leftover, Local};
 use crate::control::view::{InstanceView, ProcessCounts};
 use crate::lease::ownership::Partitions;
@@ -43,6 +44,14 @@ struct Tenant {
     /// The seats that take up room, which a closed one does until its processes have gone.
     occupied: BTreeSet<FunctionName>,
     on_vacant: Option<oneshot::Sender<()>>,
+    /// Whether the workers' tables list any.
+    has_losses: bool,
+}
+
+impl Tenant {
+    fn is_seated_at(&self, function: &str) -> bool {
+        self.seats.keys().any(|seat| Seat::function_of(seat) == function)
+    }
 }
 
 /// The seats at one function.
@@ -95,6 +104,7 @@ impl Seats {
                 tenant.seats.insert(name.clone(), Stage::Adopted);
             }
         }
+        records.iter().for_each(|(id, _)| self.announce_losses(*id, around));
         let strays = self.tenants.iter().filter(|(_, it)| it.record.is_none());
         strays.map(|(id, _)| *id).collect()
     }
@@ -109,11 +119,12 @@ impl Seats {
         around: &mut Around,
     ) -> Result<(), Failure> {
         let tenant = self.tenants.entry(id).or_default();
-        let is_seated = tenant.seats.keys().any(|it| Seat::function_of(it) == &**function);
+        let is_seated = tenant.is_seated_at(function);
         let record = tenant.record.get_or_insert(record);
         if !is_seated && record.started.contains(function) {
             record.started.retain(|it| it != function);
             self.changed.push(id);
+            self.announce_losses(id, around);
             return Err(Failure::InstanceLost);
         }
         if after_loss || is_seated {
@@ -193,6 +204,7 @@ impl Seats {
         for name in tenant.seats.keys().cloned().collect::<Vec<_>>() {
             self.close(&name, around);
         }
+        self.announce_losses(id, around);
         true
     }
 
@@ -274,9 +286,22 @@ impl Seats {
             (Fate::StartFailed(_) | Fate::Lost, Some(_)) => {
                 counts.crashes += 1;
                 self.close(name, around);
+                self.announce_losses(seat.lease, around);
             }
         }
         around.local.remove(name);
+    }
+
+    /// At a function that has become a shared one, workers would not otherwise ask for a seat.
+    fn announce_losses(&mut self, id: LeaseId, around: &mut Around) {
+        let Some(tenant) = self.tenants.get_mut(&id) else {
+            return;
+        };
+        let started = tenant.record.iter().flat_map(|it| &it.started);
+        let lost: Vec<_> = started.filter(|it| !tenant.is_seated_at(it)).cloned().collect();
+        if std::mem::replace(&mut tenant.has_losses, !lost.is_empty()) || !lost.is_empty() {
+            around.outbox.push(Change::Losses(id, lost));
+        }
     }
 
     fn admit(&mut self, name: &FunctionName, spec: Box<Spec>) {

@@ -4,9 +4,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use crate::lease::ownership::Partitions;
-use crate::lease::{Record, Write};
+use crate::lease::{Journal, Record, Write};
 use crate::link::Ticket;
 use crate::model::LeaseId;
+
+pub type LeaseJournal = Journal<LeaseId, Record>;
 
 /// Writes in which no lease appears twice.
 pub type Batch = Arc<[Write<LeaseId, Record>]>;

@@ -67,12 +67,13 @@ impl Client<'_> {
         }
         let function = call.route.targets[call.target].function.definition();
         let tables = self.worker.tables.borrow();
-        // A seat outlasts an edit that makes its function a shared one.
+        // A seat, or the news of its loss, outlasts an edit that makes its function a shared one.
         let seat = tables.seat(lease.claim.id, &function.name);
-        if seat.is_none() && !lease.is_seated && !function.has_seats() {
+        let is_shared = seat.is_none() && !lease.is_seated && !function.has_seats();
+        if is_shared && !tables.has_lost(lease.claim.id, &function.name) {
             return Ok(());
         }
-        let after_loss = lease.is_seated && call.function.newest_loan.get() > 0;
+        let after_loss = is_shared || (lease.is_seated && call.function.newest_loan.get() > 0);
         match seat {
             Some(seat) if !after_loss => (call.function, lease.is_seated) = (seat.clone(), true),
             _ => {

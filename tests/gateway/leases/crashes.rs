@@ -68,16 +68,17 @@ fn a_hook_that_was_down_is_called_by_the_next_gateway() {
 }
 
 /// The disk is made full by a limit on the size of files.
+fn limit_files(gateway: &Gateway, current: Option<u64>) {
+    let limit = Rlimit { current, maximum: None };
+    prlimit(Pid::from_raw(gateway.process.0 as i32), Resource::Fsize, limit).unwrap();
+}
+
 #[apply(both_drivers)]
 fn a_full_disk_gives_503_and_never_a_false_success(io: Io) {
     let gateway = Lessor::serve(io, "", "");
     let (kept, deleted) = (gateway.lease(""), gateway.lease(""));
     let instances = [&kept, &deleted].map(|lease| gateway.instance(lease, "/a"));
-    let limit_files = |current| {
-        let limit = Rlimit { current, maximum: None };
-        prlimit(Pid::from_raw(gateway.process.0 as i32), Resource::Fsize, limit).unwrap();
-    };
-    limit_files(Some(0));
+    limit_files(&gateway, Some(0));
     for reply in [
         gateway.create("", ""),
         gateway.delete(&deleted),
@@ -90,12 +91,26 @@ fn a_full_disk_gives_503_and_never_a_false_success(io: Io) {
     assert_eq!(gateway.instance(&kept, "/a"), instances[0]);
     assert!(instances[1].is_running(), "stopped before the end was durable");
 
-    limit_files(None);
+    limit_files(&gateway, None);
     gateway.wait_for_metric("fngate_lease_store_failing", 0);
     assert_eq!(gateway.delete(&deleted).status(), 204);
     gateway.instance(&kept, "/b");
     let gateway = Lessor::within(io, gateway.crash());
     assert_eq!(gateway.metric("fngate_leases"), 1);
+}
+
+#[test]
+fn a_gateway_that_crashed_starts_on_a_full_disk() {
+    let gateway = Lessor::serve(Io("auto"), "", "");
+    let lease = gateway.lease("");
+    // Enough for the log, and too little for any page of the store.
+    let setup = Setup::within(Io("auto"), gateway.crash()).under(&["prlimit", "--fsize=4096:"]);
+    let gateway = Lessor::start(setup);
+    gateway.renew(&lease).ok();
+    gateway.create("", "").assert_failure(503, "gateway", "store_down");
+    limit_files(&gateway, None);
+    gateway.wait_for_metric("fngate_lease_store_failing", 0);
+    gateway.lease("");
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Each lease's own instances.
 
-use std::path::PathBuf;
-
 use super::*;
 
 /// C17.
@@ -35,7 +33,12 @@ fn no_request_that_waited_for_a_lost_instance_gets_a_fresh_one(io: Io) {
     let instance = gateway.sandbox.wait_for_events("request", 1)[0];
     let waiting = [(); 3].map(|()| gateway.send(&lease.request("GET", "/a")));
     gateway.wait_for_metric("fngate_requests_queued function=a", 3);
+    // A dying process closes its sockets one by one, and could still take the next request.
+    gateway.process.signal(Signal::STOP);
     instance.signal(Signal::KILL);
+    instance.wait_until_dead();
+    wait_for_value("its threads", 1, || instance.threads_named("").len());
+    gateway.process.signal(Signal::CONT);
     assert_eq!(running.reply().status(), 502);
     for mut client in waiting {
         client.reply().assert_failure(410, "function", "instance_lost");
@@ -150,16 +153,48 @@ fn a_stop_command_that_fails_is_run_again() {
 }
 
 #[test]
-fn a_lease_keeps_its_instance_when_the_function_becomes_a_shared_one() {
-    let gateway = Lessor::serve(Io("auto"), "", "");
+fn a_scratch_folder_is_tried_again_until_it_has_gone() {
+    let hook = Hook::new(|_| 200);
+    let gateway = Lessor::serve(Io("auto"), "", &hook.key());
     let lease = gateway.lease("");
-    let instance = gateway.instance(&lease, "/a");
+    gateway.instance(&lease, "/a");
+    let scratch = gateway.sandbox.path(&format!("state/scratch/{}", lease.id));
+    let blockade = gateway.block_scratch_folders();
+    gateway.delete(&lease);
+    gateway.wait_for_log(&["cannot remove a scratch folder", "try again"]);
+    assert!(hook.ended().is_empty());
+    drop(blockade);
+    gateway.wait_until_clean();
+    assert!(!scratch.exists() && hook.ended().contains_key(&lease.id));
+}
+
+#[test]
+fn when_its_function_becomes_a_shared_one_a_lease_keeps_its_instance_or_hears_of_the_loss() {
+    let gateway = Lessor::serve(Io("auto"), "", "");
+    let leases = [(); 3].map(|()| gateway.lease(""));
+    let [before, after, kept] = leases.each_ref().map(|it| gateway.instance(it, "/a"));
+    before.signal(Signal::KILL);
+    before.wait_until_reaped();
     gateway.reload(&config("", "").replacen("scope: lease, ", "", 1));
     let shared = eventually("the edit", || match gateway.get("/a") {
         reply if reply.status() == 200 => Ok(Process::behind(reply)),
         reply => Err(reply.status()),
     });
-    assert_ne!(shared, instance);
-    assert_eq!(gateway.instance(&lease, "/a"), instance);
     assert_eq!(gateway.instance(&gateway.lease(""), "/a"), shared);
+    assert_eq!(gateway.instance(&leases[1], "/a"), after);
+    after.signal(Signal::KILL);
+    after.wait_until_reaped();
+    let expect_one_loss = |gateway: &Lessor, lease| {
+        gateway.call(lease, "/a").assert_failure(410, "function", "instance_lost");
+        let shared = Process::behind(gateway.get("/a"));
+        (0..3).for_each(|_| assert_eq!(gateway.instance(lease, "/a"), shared));
+    };
+    leases[..2].iter().for_each(|lease| expect_one_loss(&gateway, lease));
+    assert_eq!(gateway.instance(&leases[2], "/a"), kept);
+
+    let sandbox = gateway.sandbox.clone();
+    drop(gateway);
+    let gateway = Lessor::within(Io("auto"), sandbox);
+    gateway.call(&leases[0], "/a").ok();
+    expect_one_loss(&gateway, &leases[2]);
 }

@@ -9,7 +9,9 @@ mod upgrades;
 
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::path::PathBuf;
 
+use rustix::fs::CWD;
 use serde_json::Value;
 
 use crate::support::*;
@@ -93,6 +95,14 @@ impl Lessor {
         leases
     }
 
+    /// Puts a file where their parent was, which stops even root.
+    pub fn block_scratch_folders(&self) -> Blockade {
+        let (place, aside) = (self.sandbox.path("state/scratch"), self.sandbox.path("aside"));
+        std::fs::rename(&place, &aside).unwrap();
+        std::fs::write(&place, "").unwrap();
+        Blockade { place, aside }
+    }
+
     #[track_caller]
     pub fn wait_until_clean(&self) {
         self.wait_for_metric("fngate_leases", 0);
@@ -115,6 +125,20 @@ impl Drop for Lessor {
             gateway.process.signal(Signal::TERM);
             gateway.expect_clean_exit();
         }
+    }
+}
+
+/// Dropping it brings the scratch folders back.
+pub struct Blockade {
+    place: PathBuf,
+    aside: PathBuf,
+}
+
+impl Drop for Blockade {
+    fn drop(&mut self) {
+        // In one step, so that no folder seems to be gone in between.
+        let exchange = rustix::fs::RenameFlags::EXCHANGE;
+        rustix::fs::renameat_with(CWD, &self.aside, CWD, &self.place, exchange).unwrap();
     }
 }
 

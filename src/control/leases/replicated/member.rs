@@ -24,7 +24,7 @@ use super::ledger::Ledger;
 use super::metrics::{Gauges, SharedGauges};
 use super::registry::{Presence, Registry, Snapshot, Update, random_hex};
 use crate::control::etcd::{Etcd, EtcdError, RETRY_PAUSE, Seen, Session};
-use crate::control::leases::moves::{Move, Moving, Replication};
+use crate::control::leases::replication::{Move, Moving, Replication};
 use crate::lease::ownership::{BadTable, Calm, Partitions, ReplicaId, Standing};
 use crate::lease::token;
 use crate::link::{self, LeaseAnswer, LeaseMail, LeaseOrder, Order, PeerOrder, Ticket, Workers};

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::moves::{Move, Moving, Replication};
+use super::replication::{Move, Moving, Replication};
 use super::store::{Batch, Pending, Store};
 use crate::control::etcd::Etcd;
 use crate::control::metrics::Metrics;
