@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::backoff::backoff;
 use crate::model::Tick;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -60,7 +61,7 @@ impl<T> Chores<T> {
     pub fn failed(&mut self, mut chore: Chore<T>, now: Tick) {
         self.running -= 1;
         chore.failures += 1;
-        let pause = super::backoff(chore.failures, FIRST_PAUSE, LONGEST_PAUSE);
+        let pause = backoff(chore.failures, FIRST_PAUSE, LONGEST_PAUSE);
         self.file(chore, now + pause);
     }
 

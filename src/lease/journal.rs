@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
+use super::backoff::backoff;
 use crate::model::Tick;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -102,7 +103,7 @@ impl<K: Clone + Eq + Hash, R: Clone> Journal<K, R> {
     /// Returns the keys whose creates are given up. All else is tried again.
     pub fn failed(&mut self, now: Tick) -> Vec<K> {
         self.failures += 1;
-        self.retry_at = now + super::backoff(self.failures, FIRST_PAUSE, LONGEST_PAUSE);
+        self.retry_at = now + backoff(self.failures, FIRST_PAUSE, LONGEST_PAUSE);
         let mut given_up = Vec::new();
         self.waiting.retain(|write| match write {
             Write::Create(key, _) => {

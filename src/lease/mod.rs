@@ -10,6 +10,7 @@
 //! Replicas add [`ownership`] and [`peer`].
 
 pub mod api;
+mod backoff;
 mod chores;
 mod journal;
 pub mod ownership;
@@ -25,11 +26,3 @@ pub use chores::{Chore, Chores};
 pub use journal::{Journal, Write};
 pub use record::{BadRecord, Record, Terms};
 pub use shard::{Due, Lease, Refusal, Shard};
-
-use std::time::Duration;
-
-/// The pause after this many failures in a row: it doubles from `first` up to `longest`.
-fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
-    let doublings = failures.saturating_sub(1).min(20);
-    (first * (1 << doublings)).min(longest)
-}

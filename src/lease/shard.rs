@@ -109,6 +109,10 @@ impl<K: Clone + Eq + Hash, V> Shard<K, V> {
         self.places.keys()
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.leases.iter_mut().map(|(_, lease)| &mut lease.value)
+    }
+
     /// The leases that are durable and not ending, each with its deadline.
     pub fn living(&self, now: Tick) -> impl Iterator<Item = (&Lease<K, V>, Tick)> {
         let leases = self.leases.iter().map(|(_, lease)| lease);

@@ -28,6 +28,14 @@ struct Versioned {
 }
 
 impl Record {
+    pub const ENDED: Self = Self { ended: true, key: None, generation: None };
+
+    /// Whether it will do as the stored form of `lease`. A batch is stored over several revisions,
+    /// so its generation may be lower than the one in memory.
+    pub fn stands_for(self, lease: Self) -> bool {
+        (self.ended, self.key) == (lease.ended, lease.key) && self.generation <= lease.generation
+    }
+
     pub fn encode(self) -> Vec<u8> {
         let (v, record) = (VERSION, self);
         serde_json::to_vec(&Versioned { v, record }).expect("plain fields")

@@ -84,6 +84,63 @@ fn batches_and_lists_pass_etcds_limits() {
 }
 
 #[test]
+fn a_batch_fits_an_etcd_whose_limits_are_lower() {
+    let store = Store::with_flags("--max-txn-ops 20 --max-request-bytes 100000");
+    let control = Control::new();
+    let (_session, mut fence) = control.own(&Etcd::new(access(&store)));
+    for (prefix, value) in [("small/", String::new()), ("large/", "x".repeat(16_000))] {
+        let batch = (0..130).flat_map(|index| put(&format!("{prefix}{index}"), &value));
+        control.run(fence.commit(batch.collect())).unwrap();
+        assert_eq!(store.list(prefix).len(), 130);
+    }
+}
+
+#[test]
+fn large_values_are_read_whole_and_listed_in_pages_of_bounded_size() {
+    let (store, control) = (Store::with_flags("--max-request-bytes 6000000"), Control::new());
+    let etcd = Etcd::new(access(&store));
+    store.put("huge", vec![b'x'; 5_000_000]);
+    assert_eq!(control.run(etcd.get("huge")).unwrap().unwrap().value().len(), 5_000_000);
+
+    let (_session, mut fence) = control.own(&etcd);
+    let value = "x".repeat(16_000);
+    for round in 0..13 {
+        let batch = (0..50).flat_map(|index| put(&format!("k/{round}/{index}"), &value));
+        control.run(fence.commit(batch.collect())).unwrap();
+    }
+    let (mut pages, mut count) = (etcd.list("k/"), 0);
+    while let Some(page) = control.run(pages.next()).unwrap() {
+        assert!(page.len() * value.len() <= 8 << 20, "{} keys", page.len());
+        count += page.len();
+    }
+    assert_eq!(count, 650);
+}
+
+#[test]
+fn a_full_store_says_what_to_do_and_is_not_left_for_another_member() {
+    let (store, control) = (Store::start(1), Control::new());
+    let (mut access, other) = (access(&store), store.members[0].new_relay());
+    access.endpoints.push(other.address.to_string());
+    other.cut();
+    let (_session, mut fence) = control.own(&Etcd::new(access));
+    store.set_full(true);
+    for _ in 0..3 {
+        let refusal = control.run(fence.commit(put("k", "v"))).unwrap_err().to_string();
+        assert!(refusal.contains("alarm disarm"), "{refusal}");
+    }
+    store.set_full(false);
+    control.run(fence.commit(put("k", "v"))).unwrap();
+}
+
+#[test]
+fn a_password_is_no_obstacle_where_etcd_asks_for_none() {
+    let (store, control) = (Store::start(1), Control::new());
+    let login = Some(("root".into(), Secret::new(PASSWORD)));
+    let etcd = Etcd::new(EtcdAccess { login, ..access(&store) });
+    assert!(control.run(etcd.get("k")).unwrap().is_none());
+}
+
+#[test]
 fn a_fence_has_one_holder_and_stops_the_one_before() {
     let (store, control) = (Store::start(1), Control::new());
     let etcd = Etcd::new(access(&store));
@@ -152,6 +209,40 @@ fn a_watch_lists_again_when_its_history_is_gone() {
     store.compact();
     store.members[0].relay.restore();
     control.run(see(&mut watch, &["k/b", "k/c"]));
+}
+
+/// A compaction removes a deletion at its very revision, and etcd does not tell a watch so.
+#[test]
+fn a_watch_misses_no_deletion_at_the_edge_of_a_compaction() {
+    let (store, control) = (Store::start(1), Control::new());
+    let mut watch = Etcd::new(access(&store)).follow("k/");
+    store.put("k/a", "");
+    store.put("k/b", "");
+    control.run(see(&mut watch, &["k/a", "k/b"]));
+    store.delete_under("k/a");
+    store.compact();
+    control.run(see(&mut watch, &["k/b"]));
+}
+
+#[test]
+fn a_watch_and_a_list_begin_again_after_a_restore() {
+    let (store, control) = (Store::start(1), Control::new());
+    let etcd = Etcd::new(access(&store));
+    let (_session, mut fence) = control.own(&etcd);
+    let mut watch = etcd.follow("k/");
+    store.put("k/a", "");
+    control.run(see(&mut watch, &["k/a"]));
+    store.back_up();
+    // Nothing that the watch has seen is lost, only writes beside it.
+    let batch = (0..600).flat_map(|index| put(&format!("other/{index}"), ""));
+    control.run(fence.commit(batch.collect())).unwrap();
+    let mut pages = etcd.list("other/");
+    control.run(pages.next()).unwrap();
+
+    store.restore();
+    control.run(async { while !matches!(watch.next().await, Some(Seen::Listing)) {} });
+    let interrupted = control.run(pages.next());
+    assert!(matches!(interrupted, Err(EtcdError::Compacted)), "{interrupted:?}");
 }
 
 #[test]

@@ -7,12 +7,10 @@
 use etcd_client::{Client, Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Etcd, EtcdError, KeyValue, Session};
+use super::{Etcd, EtcdError, KeyValue, Refusal, Session};
 
-/// etcd's default `--max-txn-ops`. A nested transaction needs room of its own within it.
-const MAX_OPERATIONS: usize = 128;
-/// Leaves room for framing within etcd's default `--max-request-bytes` of 1.5 MiB.
-const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+/// Fits etcd's defaults: 128 operations, of which a nested transaction needs one, and 1.5 MiB.
+const FIRST_LIMITS: Limits = Limits { operations: 127, bytes: 1 << 20 };
 const MAX_TRANSACTIONS_IN_FLIGHT: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +45,13 @@ impl From<Operation> for TxnOp {
     }
 }
 
+/// Of one transaction. etcd does not tell its own, so these are halved whenever it refuses one.
+#[derive(Clone, Copy)]
+struct Limits {
+    operations: usize,
+    bytes: usize,
+}
+
 pub struct Fence {
     etcd: Etcd,
     key: String,
@@ -54,12 +59,20 @@ pub struct Fence {
     /// `None` while an earlier write may still land.
     revision: Option<i64>,
     committed_at: i64,
+    limits: Limits,
 }
 
 impl Fence {
     /// Ours for as long as `key` holds `value`, which no other owner or tenure may ever write.
     pub fn new(etcd: &Etcd, key: String, value: Vec<u8>) -> Self {
-        Self { etcd: etcd.clone(), key, value, revision: None, committed_at: 0 }
+        Self {
+            etcd: etcd.clone(),
+            key,
+            value,
+            revision: None,
+            committed_at: 0,
+            limits: FIRST_LIMITS,
+        }
     }
 
     /// Creates `key`, attached to the session. If another holds it, returns what that one wrote.
@@ -89,17 +102,17 @@ impl Fence {
     /// Applies the operations, in as many transactions as etcd's limits demand and in no order, so
     /// no key may appear twice. After an error, any part of them may have been applied.
     pub async fn commit(&mut self, operations: Vec<Operation>) -> Result<(), EtcdError> {
-        let revision = match self.revision.take() {
-            Some(revision) => revision,
-            None => self.touch().await?,
-        };
-        let applied = stream::iter(split(operations))
-            .map(|part| self.apply(part, revision))
-            .buffer_unordered(MAX_TRANSACTIONS_IN_FLIGHT);
-        let revisions: Vec<_> = applied.try_collect().await?;
-        self.committed_at = revisions.into_iter().fold(revision, i64::max);
-        self.revision = Some(revision);
-        Ok(())
+        loop {
+            match self.commit_within_limits(&operations).await {
+                Err(EtcdError::Refused { kind: Refusal::TooLarge, .. })
+                    if self.limits.operations > 1 =>
+                {
+                    self.limits.operations /= 2;
+                    self.limits.bytes /= 2;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// A revision of etcd that holds all of the last successful commit.
@@ -107,7 +120,23 @@ impl Fence {
         self.committed_at
     }
 
-    async fn apply(&self, part: Vec<TxnOp>, revision: i64) -> Result<i64, EtcdError> {
+    async fn commit_within_limits(&mut self, operations: &[Operation]) -> Result<(), EtcdError> {
+        let revision = match self.revision.take() {
+            Some(revision) => revision,
+            None => self.touch().await?,
+        };
+        let applied = stream::iter(self.limits.split(operations))
+            .map(|part| self.apply(part, revision))
+            .buffer_unordered(MAX_TRANSACTIONS_IN_FLIGHT);
+        let revisions: Vec<_> = applied.try_collect().await?;
+        self.committed_at = revisions.into_iter().fold(revision, i64::max);
+        self.revision = Some(revision);
+        self.etcd.0.watches.note_write(self.committed_at);
+        Ok(())
+    }
+
+    async fn apply(&self, part: &[Operation], revision: i64) -> Result<i64, EtcdError> {
+        let part: Vec<_> = part.iter().cloned().map(TxnOp::from).collect();
         let ours = Compare::mod_revision(self.key.as_str(), CompareOp::Equal, revision);
         let transaction = Txn::new().when([ours]).and_then(part);
         let apply = async |etcd: &mut Client| etcd.txn(transaction).await;
@@ -135,20 +164,15 @@ impl Fence {
     }
 }
 
-fn split(operations: Vec<Operation>) -> Vec<Vec<TxnOp>> {
-    let (mut parts, mut bytes) = (Vec::<Vec<TxnOp>>::new(), 0);
-    for operation in operations {
-        let more = operation.payload_bytes();
-        match parts.last_mut() {
-            Some(part) if part.len() + 1 < MAX_OPERATIONS && bytes + more <= MAX_PAYLOAD_BYTES => {
-                part.push(operation.into());
-                bytes += more;
-            }
-            _ => {
-                parts.push(vec![operation.into()]);
-                bytes = more;
-            }
-        }
+impl Limits {
+    fn split(self, mut operations: &[Operation]) -> impl Iterator<Item = &[Operation]> {
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let fitting = operations.iter().take(self.operations).take_while(|operation| {
+                bytes += operation.payload_bytes();
+                bytes <= self.bytes
+            });
+            operations.split_off(..fitting.count().max(1))
+        })
     }
-    parts
 }

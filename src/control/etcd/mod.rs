@@ -4,49 +4,44 @@
 //! etcd-client's own balancer is not used, because it keeps sending a share of the calls to a
 //! member that has gone silent. Nothing here adds the key prefix unasked: see [`Etcd::key`].
 
+mod error;
 mod fence;
+mod freshness;
 mod pages;
 mod session;
 mod watch;
 
 use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
-use std::rc::{Rc, Weak};
+use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
-use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use etcd_client::{
+    Certificate, Client, ConnectOptions, Identity, KvClient, ResponseHeader, TlsOptions,
+};
+use prometheus_client::collector::Collector;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+pub use error::{EtcdError, Refusal};
 pub use etcd_client::KeyValue;
 pub use fence::{Fence, Operation};
 pub use pages::Pages;
 pub use session::Session;
 pub use watch::{Change, Seen};
 
-use crate::model::{EtcdAccess, EtcdTls};
+use crate::link;
+use crate::model::{EtcdAccess, EtcdTls, Tick};
+use error::words_of;
+use freshness::Watches;
 
 /// A call that takes longer fails, and the next goes to another member.
 pub const CALL_LIMIT: Duration = Duration::from_secs(5);
-/// How long to wait before a failed call is made again.
-pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Other calls succeed between refusals, so these have no end to report. One is logged this often.
+const REFUSAL_GAP: Duration = Duration::from_secs(30);
 /// The largest answer that is taken. A list that meets it goes on with smaller pages.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum EtcdError {
-    /// A write may have been applied all the same, or may still be.
-    #[error("etcd at {endpoint} failed: {cause}")]
-    Failed { endpoint: String, cause: String },
-    #[error("cannot read {}: {cause}", file.display())]
-    Unreadable { file: PathBuf, cause: std::io::Error },
-    #[error("etcd has compacted the revision that was being read")]
-    Compacted,
-    /// Final: the session has expired, or the fence's key is no longer ours.
-    #[error("this replica has lost its place in etcd")]
-    Lost,
-}
 
 /// Clones share one connection.
 #[derive(Clone)]
@@ -56,7 +51,8 @@ struct Shared {
     access: EtcdAccess,
     member: RefCell<Rc<Member>>,
     is_failing: Cell<bool>,
-    watches: RefCell<Vec<Weak<watch::Freshness>>>,
+    quiet_until: Cell<Tick>,
+    watches: Watches,
 }
 
 /// One connection to one member.
@@ -73,7 +69,8 @@ impl Etcd {
             access,
             member: RefCell::default(),
             is_failing: Cell::new(false),
-            watches: RefCell::default(),
+            quiet_until: Cell::new(Tick::ZERO),
+            watches: Watches::default(),
         }))
     }
 
@@ -84,8 +81,13 @@ impl Etcd {
 
     /// A linearizable read.
     pub async fn get(&self, key: &str) -> Result<Option<KeyValue>, EtcdError> {
-        let mut found = self.call(async |etcd| etcd.get(key, None).await).await?;
-        Ok(found.take_kvs().pop())
+        let get = async |etcd: &mut Client| reader(etcd).get(key, None).await;
+        Ok(self.call(get).await?.take_kvs().pop())
+    }
+
+    /// The metric `fngate_etcd_watch_staleness_seconds`, as of now.
+    pub fn staleness(&self) -> Box<dyn Collector> {
+        self.0.watches.staleness()
     }
 
     /// Makes one attempt, for at most [`CALL_LIMIT`]. An outage is logged here, once.
@@ -131,10 +133,10 @@ impl Etcd {
         let attempt = async {
             let client = member.client.get_or_try_init(|| self.connect(member));
             let outcome = call(&mut client.await?.clone()).await;
-            outcome.map_err(|error| self.explain(member, &error))
+            outcome.map_err(|error| self.explain(member, words_of(&error)))
         };
-        let outcome = timeout(limit, attempt).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(self.leave(member, "no answer in time")));
+        let late = |_| Err(self.explain(member, "no answer in time".to_owned()));
+        let outcome = timeout(limit, attempt).await.unwrap_or_else(late);
         if outcome.is_ok() && self.0.is_failing.replace(false) {
             info!(endpoint = self.endpoint(member), "etcd answers again");
         }
@@ -150,54 +152,51 @@ impl Etcd {
             let tls = read_tls(&files).await;
             options = options.with_tls(tls.inspect_err(|error| self.report(error))?);
         }
+        let connect = async |options| {
+            Client::connect([endpoint], Some(options)).await.map_err(|error| words_of(&error))
+        };
         if let Some((user, password)) = &self.0.access.login {
             let password = String::from_utf8_lossy(password.expose());
-            options = options.with_user(user, password);
-            options = options.with_auto_token_refresh(true);
+            let login = options.clone().with_user(user, password).with_auto_token_refresh(true);
+            match connect(login).await {
+                // etcd's Go client goes on too, so that a login can be set before it is demanded.
+                Err(words) if words.ends_with("authentication is not enabled") => {}
+                outcome => return outcome.map_err(|words| self.explain(member, words)),
+            }
         }
-        let client = Client::connect([endpoint], Some(options)).await;
-        client.map_err(|error| self.explain(member, &error))
+        connect(options).await.map_err(|words| self.explain(member, words))
     }
 
     fn endpoint(&self, member: &Member) -> &str {
         &self.0.access.endpoints[member.index]
     }
 
-    fn explain(&self, member: &Member, error: &etcd_client::Error) -> EtcdError {
-        use etcd_client::Error::{GRpcStatus, LeaseKeepAliveError, TransportError};
-        let (said, cause): (&str, Option<&dyn std::error::Error>) = match error {
-            GRpcStatus(status) => (status.message(), std::error::Error::source(status)),
-            LeaseKeepAliveError(said) => (said, None),
-            TransportError(cause) => ("", Some(cause)),
-            other => ("", Some(other)),
-        };
-        // etcd tells these apart by their text alone, as its Go client does.
-        if said.ends_with("lease not found") {
-            return EtcdError::Lost;
+    /// Makes an error of what `member` said or did, and draws the consequences for later calls.
+    fn explain(&self, member: &Member, words: String) -> EtcdError {
+        let error = EtcdError::from_words(self.endpoint(member), words);
+        match error {
+            EtcdError::Failed { .. } => {
+                self.reconnect(member, (member.index + 1) % self.0.access.endpoints.len());
+                self.report(&error);
+            }
+            EtcdError::Refused { kind, .. } if link::now() >= self.0.quiet_until.get() => {
+                self.0.quiet_until.set(link::now() + REFUSAL_GAP);
+                warn!("{error}");
+                if kind == Refusal::Access {
+                    // A new login, or a renewed certificate, may be all that it takes.
+                    self.reconnect(member, member.index);
+                }
+            }
+            _ => {}
         }
-        if said.ends_with("has been compacted") {
-            return EtcdError::Compacted;
-        }
-        match std::iter::successors(cause, |cause| cause.source()).last() {
-            Some(root) => self.leave(member, &root.to_string()),
-            None => self.leave(member, said),
-        }
+        error
     }
 
-    /// Turns to the next member, unless another failed call has done so already.
-    fn leave(&self, member: &Member, cause: &str) -> EtcdError {
+    /// Unless another failed call has given up on `member` already.
+    fn reconnect(&self, member: &Member, index: usize) {
         if std::ptr::eq(member, &*self.member()) {
-            self.0.member.replace(Rc::new(Member {
-                index: (member.index + 1) % self.0.access.endpoints.len(),
-                client: OnceCell::new(),
-            }));
+            self.0.member.replace(Rc::new(Member { index, client: OnceCell::new() }));
         }
-        let error = EtcdError::Failed {
-            endpoint: self.endpoint(member).to_owned(),
-            cause: cause.to_owned(),
-        };
-        self.report(&error);
-        error
     }
 
     fn report(&self, error: &EtcdError) {
@@ -205,6 +204,15 @@ impl Etcd {
             warn!("{error}");
         }
     }
+}
+
+/// etcd-client takes answers of only 4 MiB by default, and etcd can be set to hold larger values.
+fn reader(etcd: &Client) -> KvClient {
+    etcd.kv_client().max_decoding_message_size(MAX_ANSWER_BYTES)
+}
+
+fn revision_in(header: Option<&ResponseHeader>) -> i64 {
+    header.map_or(0, ResponseHeader::revision)
 }
 
 async fn read_tls(files: &EtcdTls) -> Result<TlsOptions, EtcdError> {

@@ -1,19 +1,21 @@
 //! Lists the keys under a prefix, in key order and all as of one revision.
 
-use etcd_client::{Client, GetOptions, KeyValue};
+use etcd_client::{Client, GetOptions, GetResponse, KeyValue};
 
-use super::{Etcd, EtcdError, MAX_ANSWER_BYTES};
+use super::{Etcd, EtcdError, reader, revision_in};
 
+/// etcd limits a page only by its keys, so their number follows from the size of those before.
+const PAGE_BYTES: usize = 8 << 20;
+const FEWEST_KEYS: usize = 100;
 /// Large, because etcd walks all that remains of the range for each page.
-const PAGE_KEYS: i64 = 20_000;
-const SMALLEST_PAGE_KEYS: i64 = 100;
+const MOST_KEYS: usize = 50_000;
 
 pub struct Pages {
     etcd: Etcd,
     /// `None` after the last page.
     from: Option<Vec<u8>>,
     end: Vec<u8>,
-    page_keys: i64,
+    page_keys: usize,
     revision: i64,
 }
 
@@ -29,7 +31,7 @@ impl Etcd {
             etcd: self.clone(),
             from: Some(prefix.into()),
             end,
-            page_keys: PAGE_KEYS,
+            page_keys: FEWEST_KEYS,
             revision: 0,
         }
     }
@@ -41,20 +43,19 @@ impl Pages {
         let Some(from) = self.from.clone() else {
             return Ok(None);
         };
-        let options = GetOptions::new()
-            .with_range(self.end.clone())
-            .with_limit(self.page_keys)
-            .with_revision(self.revision);
-        let get = async |etcd: &mut Client| {
-            let mut keys = etcd.kv_client().max_decoding_message_size(MAX_ANSWER_BYTES);
-            keys.get(from, Some(options)).await
+        let mut page = match self.read(&from).await {
+            // It may have been too large, or too slow. A caller that began anew would meet it again.
+            Err(EtcdError::Failed { .. }) if self.page_keys > FEWEST_KEYS => {
+                self.page_keys = FEWEST_KEYS;
+                self.read(&from).await?
+            }
+            page => page?,
         };
-        let mut page = self.etcd.call(get).await.inspect_err(|_| {
-            self.page_keys = (self.page_keys / 2).max(SMALLEST_PAGE_KEYS);
-        })?;
-        self.page_keys = (self.page_keys * 2).min(PAGE_KEYS);
+        let bytes: usize = page.kvs().iter().map(|it| it.key().len() + it.value().len()).sum();
+        let fitting = PAGE_BYTES * page.kvs().len() / bytes.max(1);
+        self.page_keys = fitting.clamp(FEWEST_KEYS, MOST_KEYS);
         if self.revision == 0 {
-            self.revision = page.header().map_or(0, |header| header.revision());
+            self.revision = revision_in(page.header());
         }
         let last = page.kvs().last().filter(|_| page.more());
         self.from = last.map(|last| [last.key(), b"\0"].concat());
@@ -64,5 +65,13 @@ impl Pages {
     /// The revision that is listed. Known from the first page on.
     pub fn revision(&self) -> i64 {
         self.revision
+    }
+
+    async fn read(&self, from: &[u8]) -> Result<GetResponse, EtcdError> {
+        let options = GetOptions::new()
+            .with_range(self.end.clone())
+            .with_limit(self.page_keys as i64)
+            .with_revision(self.revision);
+        self.etcd.call(async |etcd: &mut Client| reader(etcd).get(from, Some(options)).await).await
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
-use super::{Etcd, EtcdError, RETRY_PAUSE};
+use super::{Etcd, EtcdError};
 use crate::link;
 use crate::model::Tick;
 
@@ -95,7 +95,7 @@ async fn keep_alive(etcd: Etcd, id: i64, ttl: Duration, probe: Txn, extend: watc
                 ttl / KEEP_ALIVES_PER_TTL
             }
             Err(EtcdError::Lost) => break,
-            Err(_) => RETRY_PAUSE,
+            Err(error) => error.pause(),
         };
     }
     extend.send_replace(Tick::ZERO);

@@ -1,5 +1,6 @@
 //! Brings an operation to the owner: in this process, or through that replica's `/operations`.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,9 +14,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{debug, warn};
 
-use super::Context;
+use super::context::Context;
 use super::owner::Owner;
 use super::pats::Pats;
+use super::role::Role;
 use crate::control::client::AnyError;
 use crate::link;
 use crate::yuanrong::ledger::Outcome;
@@ -39,16 +41,6 @@ const PROBE_LIMIT: Duration = Duration::from_secs(1);
 const CONNECTION_IDLE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
-#[derive(Clone)]
-pub enum Role {
-    Unknown,
-    /// With the Pats, or why there are none.
-    Owner(Rc<Owner>, Result<Rc<Pats>, String>),
-    /// With the owner's address.
-    Standby(Rc<str>),
-    Stopped,
-}
-
 /// What the request's head says.
 pub struct Envelope {
     pub key: Option<HeaderValue>,
@@ -60,7 +52,7 @@ pub struct Dispatch {
     pub context: Rc<Context>,
     role: watch::Receiver<Role>,
     http: Client<HttpConnector, String>,
-    is_owner_unreachable: std::cell::Cell<bool>,
+    is_owner_unreachable: Cell<bool>,
 }
 
 impl Dispatch {

@@ -13,11 +13,13 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::context::Context;
 use super::owner::Owner;
 use super::pats::Pats;
-use super::store::{self, IMPORTED, LAST_OWNER, OWNER};
-use super::{Context, Role, events};
-use crate::control::etcd::{EtcdError, Fence, RETRY_PAUSE, Session};
+use super::role::Role;
+use super::store::{self, IMPORTED, LAST_OWNER, OWNER, Records};
+use super::{events, migration, vpc};
+use crate::control::etcd::{EtcdError, Fence, Session};
 use crate::control::off_thread;
 use crate::link;
 use crate::model::Tick;
@@ -68,13 +70,18 @@ impl Election {
 
     pub async fn run(&mut self) -> ! {
         loop {
-            // The etcd layer logs why it fails.
-            if let Ok(Some((fence, claim))) = self.campaign().await {
-                self.lead(fence, &claim).await;
-                warn!("no longer the owner of openYuanrong's leases");
+            let mut pause = STANDBY_POLL;
+            match self.campaign().await {
+                Ok(Some((fence, claim))) => {
+                    self.lead(fence, &claim).await;
+                    warn!("no longer the owner of openYuanrong's leases");
+                }
+                Ok(None) => {}
+                // The etcd layer has logged it.
+                Err(error) => pause = pause.max(error.pause()),
             }
             self.release().await;
-            sleep(STANDBY_POLL).await;
+            sleep(pause).await;
         }
     }
 
@@ -157,7 +164,7 @@ impl Election {
             match self.take_over(&mut fence).await {
                 Ok(owner) => break owner,
                 Err(EtcdError::Lost) => return,
-                Err(_) => sleep(RETRY_PAUSE).await,
+                Err(error) => sleep(error.pause()).await,
             }
         };
         let leases = owner.ledger.borrow().leases();
@@ -198,7 +205,9 @@ impl Election {
             (Some(last), Some(_)) if last.value() == self.replica.as_bytes() => {}
             (None, Some((owner, _))) => {
                 warn!("etcd has lost the leases; storing them again");
-                owner.ledger.borrow_mut().store_again(link::now());
+                let mut ledger = owner.ledger.borrow_mut();
+                ledger.rewind();
+                ledger.mend(Records::default(), link::now());
                 markers.push(store::marker(etcd, IMPORTED, ""));
             }
             _ => {
@@ -210,19 +219,24 @@ impl Election {
         if let Some((owner, _)) = &self.owner {
             return Ok(owner.clone());
         }
-        let ledger = restore(&context, store::load(&context, fence).await?).await;
+        let ledger = load(&context, fence).await?;
         let (owner, mut tasks) = (Owner::new(context.clone(), ledger), JoinSet::new());
         tasks.spawn_local(owner.clone().expire());
         tasks.spawn_local(owner.clone().kill());
         tasks.spawn_local(events::follow(owner.clone()));
         let pats = Pats::start(&owner, &mut tasks);
+        pats.iter().for_each(|pats| vpc::start(pats, &mut tasks));
         self.role.send_replace(Role::Owner(owner.clone(), pats));
         self.owner = Some((owner.clone(), tasks));
         Ok(owner)
     }
 }
 
-async fn restore(context: &Context, records: store::Records) -> Ledger {
+async fn load(context: &Context, fence: &mut Fence) -> Result<Ledger, EtcdError> {
+    let malformed = &context.tallies.malformed;
+    let skip = |key: &[u8]| malformed.report(key, "skipping an unreadable lease record");
+    let (mut records, _) = store::read(&context.etcd, skip).await?;
+    migration::import(context, fence, &mut records).await?;
     let mut ledger = Ledger::new(context.settings.ttl, context.settings.max_leases);
     let ready = link::now() + RESTORE_ALLOWANCE;
     let mut ledger = off_thread(move || {
@@ -234,5 +248,5 @@ async fn restore(context: &Context, records: store::Records) -> Ledger {
         // The end of this pause gives each lease a full TTL.
         ledger.authorize(Tick::ZERO, link::now());
     }
-    ledger
+    Ok(ledger)
 }

@@ -38,9 +38,20 @@ type Queues = Rc<RefCell<HashMap<ClientId, VecDeque<Pending>>>>;
 pub async fn follow(owner: Rc<Owner>) {
     let (queues, mut tasks) = (Queues::default(), JoinSet::new());
     let mut watch = owner.context.etcd.follow(PREFIX);
+    let mut has_listed = false;
     while let Some(seen) = watch.next().await {
         let entries = match seen {
-            Seen::Listing | Seen::Listed => continue,
+            // A watch that lists again has missed something, perhaps a restore from a backup.
+            Seen::Listing if has_listed => {
+                while let Err(error) = owner.audit().await {
+                    sleep(error.pause()).await;
+                }
+                continue;
+            }
+            Seen::Listing | Seen::Listed => {
+                has_listed = true;
+                continue;
+            }
             Seen::Page(entries) => entries,
             Seen::Changes(changes) => changes.into_iter().filter_map(written).collect(),
         };

@@ -1,55 +1,17 @@
-//! What is counted, and the warnings that go with it.
+//! The manager's rows in `/metrics`.
 
-use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
-use std::time::Duration;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tokio::sync::watch;
-use tracing::warn;
 
-use super::{Context, Role};
+use super::context::Context;
+use super::role::Role;
 use crate::control::Metrics;
 use crate::control::metrics::{Page, labels};
 use crate::link;
-use crate::model::Tick;
-
-/// Beyond this many warnings of one kind in [`WARNING_WINDOW`], mishaps are only counted.
-const WARNINGS_PER_WINDOW: u32 = 20;
-const WARNING_WINDOW: Duration = Duration::from_secs(10);
-const MAX_SHOWN_BYTES: usize = 256;
-
-#[derive(Default)]
-pub struct Tallies {
-    pub kills: Cell<u64>,
-    pub failed_kills: Mishaps,
-    pub malformed: Mishaps,
-}
-
-#[derive(Default)]
-pub struct Mishaps {
-    count: Cell<u64>,
-    /// When the window ends, and how many warnings it has had.
-    window: Cell<(Tick, u32)>,
-}
-
-impl Mishaps {
-    /// `subject` is a key or an id, and may be anything.
-    pub fn report(&self, subject: &[u8], what: impl fmt::Display) {
-        self.count.update(|count| count + 1);
-        let (end, warnings) = match (self.window.get(), link::now()) {
-            ((end, warnings), now) if now < end => (end, warnings),
-            (_, now) => (now + WARNING_WINDOW, 0),
-        };
-        if warnings < WARNINGS_PER_WINDOW {
-            self.window.set((end, warnings + 1));
-            let subject = String::from_utf8_lossy(&subject[..subject.len().min(MAX_SHOWN_BYTES)]);
-            warn!(subject = &*subject, "{what}");
-        }
-    }
-}
 
 pub fn register(metrics: &Metrics, context: &Rc<Context>, role: watch::Receiver<Role>) {
     let (etcd, context) = (context.etcd.clone(), context.clone());
@@ -57,8 +19,8 @@ pub fn register(metrics: &Metrics, context: &Rc<Context>, role: watch::Receiver<
     metrics.add_collector(Box::new(move |_| {
         let mut counts = Counts {
             kills: context.tallies.kills.get(),
-            failed_kills: context.tallies.failed_kills.count.get(),
-            malformed: context.tallies.malformed.count.get(),
+            failed_kills: context.tallies.failed_kills.count(),
+            malformed: context.tallies.malformed.count(),
             ..Counts::default()
         };
         if let Role::Owner(owner, _) = &*role.borrow() {

@@ -4,14 +4,18 @@
 //! the frontend's `events` and tends the `pats`. Every replica's `listener` takes calls, and
 //! `dispatch` brings them to the owner.
 
+mod context;
 mod dispatch;
 mod election;
 mod events;
 mod listener;
 mod metrics;
+mod migration;
 mod owner;
 mod pats;
+mod role;
 mod store;
+mod tallies;
 mod vpc;
 
 use std::io;
@@ -22,18 +26,18 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
-pub use store::{Export, export};
+pub use migration::{Export, export};
 
-use super::etcd::Etcd;
 use super::extension::no_extension;
-use super::{Attachment, Caller, Extension, Metrics, Notice, kubernetes, off_thread};
+use super::{Attachment, Extension, Metrics, Notice};
 use crate::yuanrong::Settings;
-use dispatch::{Dispatch, Role};
+use context::Context;
+use dispatch::Dispatch;
 use election::Election;
 use listener::Routes;
-use metrics::Tallies;
+use role::Role;
 
 /// For the calls in flight at shutdown. Short, because no standby takes over meanwhile.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
@@ -46,16 +50,6 @@ pub struct Setup {
     pub health: Option<TcpListener>,
     /// `$POD_IP`
     pub pod: Option<IpAddr>,
-}
-
-/// What stays the same whoever owns the leases.
-struct Context {
-    settings: Settings,
-    etcd: Etcd,
-    frontend: Caller,
-    /// One client for watches and one for edits, or why there are none.
-    cluster: Result<(kube::Client, kube::Client), String>,
-    tallies: Tallies,
 }
 
 impl Setup {
@@ -140,25 +134,6 @@ impl Setup {
                 let host = rustix::system::uname();
                 format!("{}:{port}", host.nodename().to_string_lossy())
             }
-        }
-    }
-}
-
-impl Context {
-    async fn new(settings: Settings) -> Self {
-        let cluster = match settings.pat {
-            None => Err("enableVPCManage is off".to_owned()),
-            Some(_) => kubernetes::clients(None).await.map_err(|cause| {
-                error!("leases work, but PAT does not; set KUBECONFIG: {cause}");
-                format!("no Kubernetes cluster was found: {cause}")
-            }),
-        };
-        Self {
-            etcd: Etcd::new(settings.etcd.clone()),
-            frontend: off_thread(Caller::with_system_roots).await,
-            cluster,
-            tallies: Tallies::default(),
-            settings,
         }
     }
 }

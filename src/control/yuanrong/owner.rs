@@ -9,9 +9,10 @@ use smallvec::SmallVec;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, timeout_at};
-use tracing::debug;
+use tracing::{debug, warn};
 
-use super::{Context, store};
+use super::context::Context;
+use super::store;
 use crate::control::client::AnyError;
 use crate::control::etcd::{EtcdError, Fence};
 use crate::control::sleep_until;
@@ -147,6 +148,26 @@ impl Owner {
     pub fn batch_failed(&self) {
         let given_up = self.edit(|ledger| ledger.failed(now()));
         self.tell(&given_up, News::NotStored);
+    }
+
+    /// Makes etcd agree with the ledger, in case it has been restored from a backup.
+    pub async fn audit(&self) -> Result<(), EtcdError> {
+        let reached = self.ledger.borrow().revision();
+        // Unreadable records were reported when the leases were loaded.
+        let (stored, revision) = store::read(&self.context.etcd, |_| ()).await?;
+        let records = self.edit(|ledger| {
+            if revision < reached {
+                warn!(
+                    reached,
+                    revision, "etcd has gone back, as when it is restored from a backup"
+                );
+                ledger.rewind();
+            }
+            ledger.mend(stored, now())
+        });
+        // Those that changed during the read are among them.
+        debug!(records, "lease records are written again");
+        Ok(())
     }
 
     pub async fn expire(self: Rc<Self>) {

@@ -17,7 +17,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tracing::warn;
 
 use super::owner::Owner;
-use super::vpc;
 use crate::control::kubernetes::api::{self, ApiError, MAX_SILENCE, Resource};
 use crate::control::kubernetes::watch::{Seen, Watch};
 use crate::link::now;
@@ -65,7 +64,7 @@ struct Named {
 }
 
 impl Pats {
-    /// Starts the watch and the VPC manager, or says why there are none.
+    /// Starts the watch, or says why there are no Pats.
     pub fn start(owner: &Rc<Owner>, tasks: &mut JoinSet<()>) -> Result<Rc<Self>, String> {
         let (watcher, client) = owner.context.cluster.clone()?;
         let pats = Rc::new(Self {
@@ -77,8 +76,6 @@ impl Pats {
             view: watch::Sender::default(),
         });
         tasks.spawn_local(pats.clone().follow(watcher));
-        tasks.spawn_local(vpc::follow_instances(pats.clone()));
-        tasks.spawn_local(vpc::tend(pats.clone()));
         Ok(pats)
     }
 

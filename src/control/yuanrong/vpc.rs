@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -17,7 +18,12 @@ use crate::yuanrong::pat::{Edit, INSTANCES, Name, Usage};
 const SWEEP_GAP: Duration = Duration::from_secs(1);
 const EDITS_AT_ONCE: usize = 8;
 
-pub async fn follow_instances(pats: Rc<Pats>) {
+pub fn start(pats: &Rc<Pats>, tasks: &mut JoinSet<()>) {
+    tasks.spawn_local(follow_instances(pats.clone()));
+    tasks.spawn_local(tend(pats.clone()));
+}
+
+async fn follow_instances(pats: Rc<Pats>) {
     let context = &pats.owner.context;
     let bare_key = |entry: &KeyValue| {
         let key = &entry.key()[context.settings.etcd.prefix.len()..];
@@ -49,7 +55,7 @@ pub async fn follow_instances(pats: Rc<Pats>) {
     }
 }
 
-pub async fn tend(pats: Rc<Pats>) {
+async fn tend(pats: Rc<Pats>) {
     loop {
         sleep(SWEEP_GAP).await;
         let slots = {

@@ -9,7 +9,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::record::Record;
 use super::{Call, ClientId, KeyPrint, MAX_ID_BYTES, Origin, Verb};
@@ -18,7 +18,7 @@ use crate::model::Tick;
 
 /// About as many as the etcd layer sends at once.
 const BATCH_WRITES: usize = 2000;
-pub const KILLS_AT_ONCE: usize = 32;
+const KILLS_AT_ONCE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -61,6 +61,9 @@ pub struct Ledger {
     kills: Chores<ClientId>,
     /// Of the leases that an event is creating.
     first_deadlines: HashMap<ClientId, Tick>,
+    /// Ends that are being stored a second time, and whose kills are under way already.
+    repeated_ends: HashSet<ClientId>,
+    revision: i64,
     /// How many ids are in use, at any stage.
     taken: usize,
     limit: usize,
@@ -74,6 +77,8 @@ impl Ledger {
             journal: Journal::new(BATCH_WRITES),
             kills: Chores::new(KILLS_AT_ONCE),
             first_deadlines: HashMap::default(),
+            repeated_ends: HashSet::default(),
+            revision: 0,
             taken: 0,
             limit,
             ttl,
@@ -83,6 +88,7 @@ impl Ledger {
     /// Takes in a stored lease, before [`authorize`](Self::authorize). Its TTL counts from `ready`.
     pub fn restore(&mut self, id: ClientId, record: Record, ready: Tick) {
         self.taken += 1;
+        self.revision = self.revision.max(record.generation.unwrap_or(0));
         let deadline = ready + self.ttl;
         self.shard.restore(id.clone(), self.ttl, record, deadline);
         if record.ended && self.shard.end(&id, ready).is_ok() {
@@ -208,8 +214,7 @@ impl Ledger {
     }
 
     fn store_end(&mut self, id: ClientId) {
-        let ended = Record { ended: true, ..Record::default() };
-        self.journal.push(Write::Update(Subject::Lease(id), ended));
+        self.journal.push(Write::Update(Subject::Lease(id), Record::ENDED));
     }
 
     /// Has the event's key deleted, unless a newer event has taken it.
@@ -218,15 +223,37 @@ impl Ledger {
         self.journal.push(Write::Forget(event));
     }
 
-    /// For a store that has lost its records. Its revisions may have begun anew.
-    pub fn store_again(&mut self, now: Tick) {
-        let living = self.shard.living(now);
-        for id in living.map(|(it, _)| it.key.clone()).collect::<Vec<_>>() {
-            if let Some(lease) = self.shard.get_mut(&id) {
-                lease.value.generation = Some(0);
-                self.journal.push(Write::Update(Subject::Lease(id), lease.value));
+    /// The store is known to have come this far.
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// For a store whose revisions have gone back, so that its events can no longer be told from
+    /// those of an earlier generation.
+    pub fn rewind(&mut self) {
+        self.revision = 0;
+        self.shard.values_mut().for_each(|record| record.generation = Some(0));
+    }
+
+    /// Makes a store that holds `stored` agree with the ledger. Returns how many writes that takes.
+    /// What is being created or ended has its write in the journal already.
+    pub fn mend(&mut self, mut stored: HashMap<ClientId, Record>, now: Tick) -> usize {
+        let mut writes = Vec::new();
+        for (lease, _) in self.shard.living(now) {
+            if !stored.get(&lease.key).is_some_and(|it| it.stands_for(lease.value)) {
+                writes.push(Write::Update(Subject::Lease(lease.key.clone()), lease.value));
             }
         }
+        for id in self.shard.keys() {
+            let is_stored = stored.remove(id).is_some_and(|it| it.ended);
+            if self.awaits_kill(id, now) && !is_stored && self.repeated_ends.insert(id.clone()) {
+                writes.push(Write::Update(Subject::Lease(id.clone()), Record::ENDED));
+            }
+        }
+        writes.extend(stored.into_keys().map(|id| Write::Forget(Subject::Lease(id))));
+        let count = writes.len();
+        writes.into_iter().for_each(|write| self.journal.push(write));
+        count
     }
 
     pub fn next_expiry(&self) -> Option<Tick> {
@@ -253,6 +280,7 @@ impl Ledger {
 
     /// The batch is durable as of `revision`. Returns the ids whose create or end it held.
     pub fn committed(&mut self, revision: i64, now: Tick) -> Vec<ClientId> {
+        self.revision = self.revision.max(revision);
         let batch = self.journal.committed();
         let settled = batch.iter().filter_map(|write| match write {
             Write::Create(Subject::Lease(id), record) => {
@@ -264,6 +292,9 @@ impl Ledger {
                 Some(id.clone())
             }
             Write::Update(Subject::Lease(id), Record { ended: true, .. }) => {
+                if self.repeated_ends.remove(id) {
+                    return None;
+                }
                 self.shard.committed(id, now);
                 self.kills.push(id.clone(), now);
                 Some(id.clone())

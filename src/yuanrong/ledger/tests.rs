@@ -112,11 +112,33 @@ fn without_authority_nothing_is_decided_or_killed() {
 #[test]
 fn storing_a_lease_again_does_not_pass_for_storing_its_end() {
     let mut ledger = with_a();
-    ledger.store_again(at(1));
+    assert_eq!(ledger.mend(HashMap::default(), at(1)), 1);
     ledger.decide(&call(DelLease), at(1));
     ledger.poll_batch(at(1));
     assert_eq!(ledger.committed(11, at(1)), []);
     assert!(ledger.poll_kill(at(1)).is_none());
+}
+
+#[test]
+fn an_end_that_is_stored_again_kills_once_and_leaves_the_next_generation_alone() {
+    let (mut ledger, now) = (with_a(), at(1));
+    ledger.decide(&call(DelLease), now);
+    store(&mut ledger, now);
+    assert_eq!(ledger.mend(HashMap::default(), now), 1);
+    let kill = ledger.poll_kill(now).unwrap();
+    ledger.killed(kill);
+    assert_eq!(ledger.decide(&call(NewLease), now), Storing(Created));
+    ledger.poll_batch(now);
+    assert_eq!(ledger.committed(11, now), []);
+    assert_eq!(ledger.decide(&call(KeepAlive), now), Blocked(StoreDown));
+    store(&mut ledger, now);
+    assert_eq!((ledger.leases(), ledger.pending_kills()), (1, 0));
+}
+
+#[test]
+fn a_store_that_agrees_is_not_written_to() {
+    let stored = [("a".into(), Record { generation: Some(9), ..Record::default() })];
+    assert_eq!(with_a().mend(stored.into_iter().collect(), at(1)), 0);
 }
 
 #[test]
@@ -125,7 +147,7 @@ fn events_count_after_the_revision_has_gone_back() {
     let renewal = event(KeepAlive, 1, at(500));
     assert_eq!(ledger.decide(&renewal, at(200)), Done(Renewed));
     assert!(!expires(&mut ledger, at(499)));
-    ledger.store_again(at(499));
+    ledger.rewind();
     let deletion = event(DelLease, 2, at(0));
     assert_eq!(ledger.decide(&deletion, at(499)), Storing(Deleted));
 }

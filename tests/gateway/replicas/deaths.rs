@@ -82,3 +82,22 @@ fn a_replica_that_is_cut_off_decides_nothing_and_stops_what_was_adopted() {
     assert_eq!(heir.renew(&lonely.lease("")), 200);
     assert!(hook.ended().is_empty());
 }
+
+#[test]
+fn a_scratch_folder_that_cannot_be_removed_does_not_keep_its_lease_from_coming_back() {
+    let (store, config) = (Store::start(1), config("", ""));
+    let start = || Replica::start(&store, Setup::new(IO, &config).flag("--etcd-session", "2s"));
+    let (first, heir) = (start(), start());
+    let lease = first.lease("");
+    let instance = first.instance(&lease);
+    let blockade = first.block_scratch_folders();
+    first.cut_off();
+    heir.wait_for_metric("fngate_leases", 1);
+    first.reconnect();
+    first.wait_for_log(&["cannot remove a scratch folder", &lease.id]);
+
+    drop(heir);
+    assert_eq!(first.renew(&lease), 200);
+    drop(blockade);
+    first.expect_loss(&lease, instance);
+}

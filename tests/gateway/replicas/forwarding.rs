@@ -129,6 +129,48 @@ fn the_peer_listener_serves_only_replicas_and_passes_nothing_on() {
 }
 
 #[test]
+fn a_short_secret_is_replaced_and_a_long_one_is_taken() {
+    const SECRET: &str = "/fngate/replicas/secret";
+    let (store, config) = (Store::start(1), config("", ""));
+    store.put(SECRET, "");
+    let [owner, other] = [(); 2].map(|()| Replica::join(&store, &config));
+    let made = store.get(SECRET);
+    assert_eq!(made.as_ref().unwrap().len(), 32);
+    store.put(SECRET, "fifteen letters");
+    wait_for_value("the secret", made, || store.get(SECRET));
+
+    store.put(SECRET, "just sixteen now");
+    let (late, lease) = (Replica::join(&store, &config), owner.lease(""));
+    for replica in [&late, &other] {
+        wait_for_value("a renewal", 200, || replica.renew(&lease));
+    }
+    assert_eq!(store.get(SECRET).unwrap(), "just sixteen now");
+}
+
+#[test]
+fn a_connection_to_a_silent_owner_is_probed() {
+    let (store, config) = (Store::start(1), config("", ""));
+    let [owner, other] = [(); 2].map(|()| Replica::join(&store, &config));
+    let lease = owner.lease("");
+    other.instance(&lease);
+    let mut waiting = other.send(&lease.request("POST", "/a?until=probed"));
+    owner.sandbox.wait_for_events("request /a?until", 1);
+    let peer: std::net::SocketAddr = owner.listening["peer"].as_str().unwrap().parse().unwrap();
+    let port = format!(":{:04X}", peer.port());
+    // The kernel shows a keep-alive timer as 02, with the hundredths of a second that it has left.
+    let is_probed_soon = |line: &str| {
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let left = columns[5].strip_prefix("02:").filter(|_| columns[2].ends_with(&port));
+        left.is_some_and(|it| u32::from_str_radix(it, 16).unwrap() <= 400)
+    };
+    wait_until("a keep-alive timer", || {
+        std::fs::read_to_string("/proc/net/tcp").unwrap().lines().any(is_probed_soon)
+    });
+    owner.sandbox.open_gate("probed");
+    waiting.reply().ok();
+}
+
+#[test]
 fn a_replica_that_finds_no_vacant_partition_has_another_create_for_it() {
     let (store, config) = (Store::start(1), config("", ""));
     let first = Replica::join(&store, &config);

@@ -77,6 +77,42 @@ fn a_record_that_goes_missing_is_written_again_and_a_damaged_one_is_left_alone()
     assert!(store.get(&key).is_some());
 }
 
+/// The table and the number of records stay the same, so only the revision tells of the restore.
+#[test]
+fn a_store_that_was_restored_from_a_backup_is_mended() {
+    let store = Store::start(1);
+    let setup = Setup::new(IO, &config("", "")).flag("--workers", 1);
+    let replica = Replica::start(&store, setup.flag("--etcd-session", "60s"));
+    let deleted = replica.lease("");
+    store.back_up();
+    let created = replica.lease("");
+    assert_eq!(replica.delete(&deleted), 204);
+    wait_for_value("the records", 1, || store.list(RECORDS).len());
+    let records = store.list(RECORDS);
+
+    store.restore();
+    wait_for_value("the records", records, || store.list(RECORDS));
+    replica.wait_for_metric("fngate_replica_repairs_total", 2);
+    let setup = Setup::within(IO, replica.crash());
+    let restarted = Replica::start(&store, setup);
+    assert_eq!([restarted.renew(&created), restarted.renew(&deleted)], [200, 404]);
+}
+
+#[test]
+fn a_full_store_takes_no_new_lease_and_ends_none() {
+    let store = Store::start(1);
+    let setup = Setup::new(IO, &config("", "")).flag("--etcd-session", "60s");
+    let replica = Replica::start(&store, setup);
+    let lease = replica.lease("");
+    store.set_full(true);
+    replica.create("", "").assert_failure(503, "gateway", "store_down");
+    replica.wait_for_log(&["database space exceeded", "alarm disarm"]);
+    assert_eq!(replica.renew(&lease), 200);
+    store.set_full(false);
+    replica.lease("");
+    assert_eq!(store.list(RECORDS).len(), 2);
+}
+
 #[test]
 fn a_replica_catches_up_on_history_that_is_gone() {
     let (store, config) = (Store::start(1), config("", ""));

@@ -7,8 +7,8 @@ use std::process::{Child, Command};
 use std::sync::Mutex;
 
 use etcd_client::{
-    Certificate, Client, CompactionOptions, ConnectOptions, DeleteOptions, GetOptions, Identity,
-    TlsOptions,
+    AlarmAction, AlarmType, Certificate, Client, CompactionOptions, ConnectOptions, DeleteOptions,
+    GetOptions, Identity, TlsOptions,
 };
 
 use super::relay::Relay;
@@ -36,6 +36,10 @@ pub struct Member {
 impl Store {
     pub fn start(members: usize) -> Self {
         Self::launch(Sandbox::new(), members, "unix", "", ConnectOptions::new())
+    }
+
+    pub fn with_flags(flags: &str) -> Self {
+        Self::launch(Sandbox::new(), 1, "unix", flags, ConnectOptions::new())
     }
 
     /// One member that demands a client certificate, and the password of `root`.
@@ -149,10 +153,38 @@ impl Store {
     /// Forgets all history.
     #[track_caller]
     pub fn compact(&self) {
-        // etcd keeps the revision that it compacts to.
-        self.put("compacted", "");
         let (revision, physical) = (self.revision(), CompactionOptions::new().with_physical());
         self.call(async |etcd| etcd.compact(revision, Some(physical.clone())).await);
+    }
+
+    /// Raises or clears the alarm of an etcd that is over its quota.
+    #[track_caller]
+    pub fn set_full(&self, is_full: bool) {
+        let action = if is_full { AlarmAction::Activate } else { AlarmAction::Deactivate };
+        self.call(async |etcd| etcd.alarm(action, AlarmType::Nospace, None).await);
+    }
+
+    /// Saves a snapshot for [`Self::restore`].
+    #[track_caller]
+    pub fn back_up(&self) {
+        let door = self.members[0].side_door.address;
+        let words = format!("--endpoints {door} snapshot save backup");
+        assert_succeeds(run_in(&self.folder, "etcdctl", &words));
+    }
+
+    /// Replaces the only member with one that is made from the snapshot.
+    #[track_caller]
+    pub fn restore(&self) {
+        self.members[0].end();
+        std::fs::remove_dir_all(self.folder.path("m0")).unwrap();
+        // etcd 3.6 has moved the command to a program of its own.
+        let has_etcdutl = Command::new("etcdutl").arg("version").output().is_ok();
+        let words = "snapshot restore backup --name m0 --data-dir m0 \
+                     --initial-cluster m0=unix://m0:1 --initial-advertise-peer-urls unix://m0:1";
+        let program = if has_etcdutl { "etcdutl" } else { "etcdctl" };
+        assert_succeeds(run_in(&self.folder, program, words));
+        self.members[0].restart();
+        self.revision();
     }
 }
 
@@ -187,6 +219,12 @@ impl Drop for Member {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+#[track_caller]
+fn assert_succeeds(mut command: Command) {
+    let output = command.output().expect("etcdctl on PATH");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 fn run_in(folder: &Sandbox, program: &str, words: &str) -> Command {

@@ -138,19 +138,59 @@ fn nor_does_a_store_that_loses_every_record() {
 }
 
 #[test]
+fn a_pending_kill_outlasts_the_loss_of_every_key_and_then_of_the_owner() {
+    let platform = Platform::new();
+    let manager = platform.manager(json!({}));
+    manager.create("live");
+    platform.refuse_kills(true);
+    manager.delete("ended");
+    platform.store.delete_under("/");
+    platform.wait_for_records(&["ended", "live"]);
+    assert_eq!(manager.metric("fngate_yuanrong_pending_kills"), 1);
+    manager.crash();
+
+    // Spares the wait for its session to expire.
+    platform.store.delete_under("/fngate/yuanrong/owner");
+    platform.refuse_kills(false);
+    let _manager = platform.manager(json!({}));
+    platform.wait_for_killed(&["ended"]);
+    platform.wait_for_records(&["live"]);
+}
+
+#[test]
+fn the_owner_mends_a_store_that_was_restored_from_a_backup() {
+    let platform = Platform::new();
+    let manager = platform.manager(json!({}));
+    ["gone", "ending", "kept"].iter().for_each(|id| manager.create(id));
+    platform.store.back_up();
+    manager.delete("gone");
+    platform.wait_for_records(&["ending", "kept"]);
+    platform.refuse_kills(true);
+    manager.delete("ending");
+    (0..20).for_each(|_| platform.store.put("raises the revision", ""));
+    manager.create("new");
+
+    platform.store.restore();
+    platform.wait_for_records(&["ending", "kept", "new"]);
+    let ending = || platform.store.get(&format!("{RECORDS}ending")).unwrap();
+    wait_until("the stored end", || ending().contains("ended"));
+    // Its revision is lower than that at which the lease began.
+    platform.emit("DelLease", "new", 0);
+    platform.refuse_kills(false);
+    platform.wait_for_records(&["kept"]);
+    assert_eq!(platform.killed(), ["ending", "gone", "new"]);
+}
+
+#[test]
 fn a_full_store_ends_no_lease() {
-    use etcd_client::{AlarmAction, AlarmType};
     let platform = Platform::new();
     let manager = platform.manager(json!({"leaseTtl": "8s"}));
-    let alarm = |action| {
-        (platform.store).call(async |etcd| etcd.alarm(action, AlarmType::Nospace, None).await);
-    };
     manager.create("a");
-    alarm(AlarmAction::Activate);
+    platform.store.set_full(true);
     let_pass(ms(8500));
     assert_eq!(manager.health(), 503);
 
-    alarm(AlarmAction::Deactivate);
+    platform.store.set_full(false);
     wait_for_value("the health", 200, || manager.health());
     assert!(manager.has("a"));
     assert_eq!(platform.attempts(), 0);

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use ring::rand::{SystemRandom, generate};
+
 use crate::control::off_thread;
 use crate::control::state::StateDir;
 use crate::lease::ownership::ReplicaId;
@@ -35,7 +37,7 @@ impl Identity {
         if !fs::exists(file)? {
             let draft = file.with_extension("new");
             let mut out = File::create(&draft)?;
-            writeln!(out, "{}", &super::registry::random_hex()?[..16])?;
+            writeln!(out, "{}", &random_hex()?[..16])?;
             out.sync_all()?;
             fs::rename(draft, file)?;
         }
@@ -53,4 +55,11 @@ impl Identity {
             folder: format!("{}/{}/{}", procfs::boot_id()?, folder.dev(), folder.ino()),
         })
     }
+}
+
+/// 128 bits that nobody can guess.
+pub fn random_hex() -> io::Result<String> {
+    let random = generate(&SystemRandom::new());
+    let random = random.map_err(|_| io::Error::other("the system gives no random numbers"))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(random.expose())))
 }

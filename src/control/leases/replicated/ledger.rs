@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use tokio::sync::Mutex;
 use tracing::warn;
 
-use super::super::store::StoreError;
 use crate::control::etcd::{CALL_LIMIT, Etcd, EtcdError, Fence, Operation};
+use crate::control::leases::store::StoreError;
 use crate::lease::ownership::Partitions;
 use crate::lease::{Record, Write};
 use crate::link;

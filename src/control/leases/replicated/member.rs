@@ -8,7 +8,6 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::ready;
-use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +18,14 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
-use super::identity::Identity;
+use super::identity::{Identity, random_hex};
 use super::ledger::Ledger;
 use super::metrics::{Gauges, SharedGauges};
-use super::registry::{Presence, Registry, Snapshot, Update, random_hex};
-use crate::control::etcd::{Etcd, EtcdError, RETRY_PAUSE, Seen, Session};
+use super::registry::{Presence, Registry, Snapshot, Update};
+use super::setback::Setback;
+use crate::control::etcd::{Etcd, EtcdError, Seen, Session};
 use crate::control::leases::replication::{Move, Moving, Replication};
-use crate::lease::ownership::{BadTable, Calm, Partitions, ReplicaId, Standing};
+use crate::lease::ownership::{Calm, Partitions, ReplicaId, Standing};
 use crate::lease::token;
 use crate::link::{self, LeaseAnswer, LeaseMail, LeaseOrder, Order, PeerOrder, Ticket, Workers};
 use crate::model::{Failure, Partition, Placement, Secret, Tick};
@@ -43,22 +43,6 @@ const LAST_WRITES: Duration = Duration::from_secs(1);
 const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
 /// A shorter secret could be guessed, so it is overwritten.
 const MIN_SECRET_BYTES: usize = 16;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Setback {
-    #[error(transparent)]
-    Etcd(#[from] EtcdError),
-    #[error(transparent)]
-    System(#[from] io::Error),
-    #[error(
-        "cannot use {0} in etcd: {1}. It is left untouched: start the fngate that wrote it, or choose another --etcd-prefix"
-    )]
-    Table(String, BadTable),
-    #[error(
-        "another running replica is also named {0}; if this state folder is a copy, remove the file `replica` from it"
-    )]
-    Twin(ReplicaId),
-}
 
 /// The ways to the rest of the gateway.
 pub struct Links {
@@ -88,8 +72,6 @@ pub struct Member {
     /// Given up, and still in our share of the table.
     emptied: Partitions,
     next_audit: Tick,
-    /// Of the last read. It goes back when etcd is restored from a backup.
-    revision: i64,
     /// The store has lost writes, so counting records is not enough.
     is_suspicious: bool,
 }
@@ -126,7 +108,6 @@ impl Member {
             askers: Vec::new(),
             emptied: Partitions::new(),
             next_audit: Tick::ZERO,
-            revision: 0,
             is_suspicious: false,
         }
     }
@@ -182,7 +163,7 @@ impl Member {
                         quiet_until = now + COMPLAINT_GAP;
                         error!("this replica cannot take its place, and keeps trying: {setback}");
                     }
-                    sleep(RETRY_PAUSE).await;
+                    sleep(setback.pause()).await;
                 }
             }
         }
@@ -202,7 +183,6 @@ impl Member {
             self.withdraw_authority();
         }
         self.is_suspicious |= self.standing.is_forgetful(&seen.table);
-        self.is_suspicious |= seen.revision < std::mem::replace(&mut self.revision, seen.revision);
         self.present = seen.present();
         self.give_up_lost(&seen).await;
         if (seen.presence_of(&id)).is_some_and(|it| it.folder != self.folder) {
@@ -364,22 +344,6 @@ impl Member {
             let answer = LeaseMail::Answer(asker, outcome.map(|()| LeaseAnswer::Located));
             self.links.workers.mailboxes()[asker.worker]
                 .send(Order::Peer(PeerOrder::Lease(answer)));
-        }
-    }
-}
-
-impl Setback {
-    /// Whether a replica that is starting should give up.
-    fn is_hopeless(&self, has_waited: bool) -> bool {
-        match self {
-            Self::Etcd(EtcdError::Failed { cause, .. }) => {
-                let refusals = ["authentication failed", "permission denied", "user name is empty"];
-                refusals.iter().any(|it| cause.contains(it))
-            }
-            Self::Etcd(EtcdError::Compacted | EtcdError::Lost) => false,
-            Self::Etcd(EtcdError::Unreadable { .. }) | Self::System(_) | Self::Table(..) => true,
-            // It may be our own last run, on a machine that has rebooted.
-            Self::Twin(_) => has_waited,
         }
     }
 }

@@ -8,6 +8,7 @@ mod ledger;
 mod member;
 mod metrics;
 mod registry;
+mod setback;
 
 use std::cell::Cell;
 use std::io;
@@ -29,7 +30,7 @@ use identity::Identity;
 use ledger::Ledger;
 use member::{Links, Member};
 
-/// As many as the fence has in flight at once.
+/// As many as the fence has in flight at once, under etcd's default limits.
 const BATCH_LIMIT: usize = 2032;
 
 pub struct Replicated {

@@ -2,15 +2,13 @@
 //! that is present, which goes when its session does and is the fence of all its writes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::time::Duration;
 
 use etcd_client::{Client, Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
 use futures_util::stream::LocalBoxStream;
-use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 
-use super::member::Setback;
+use super::setback::Setback;
 use crate::control::etcd::{Etcd, Fence, KeyValue, Seen};
 use crate::lease::ownership::{Proposal, ReplicaId, Table};
 
@@ -37,7 +35,6 @@ pub struct Presence {
 /// All the keys, as of one revision.
 #[derive(Default)]
 pub struct Snapshot {
-    pub revision: i64,
     pub table: Table,
     table_revision: i64,
     pub secret: Option<Vec<u8>>,
@@ -91,10 +88,7 @@ impl Registry {
         let all = Some(GetOptions::new().with_prefix());
         let get = async |etcd: &mut Client| etcd.get(self.prefix.as_str(), all).await;
         let found = self.etcd.call_within(self.patience, get).await?;
-        let mut snapshot = Snapshot {
-            revision: found.header().map_or(0, |it| it.revision()),
-            ..Snapshot::default()
-        };
+        let mut snapshot = Snapshot::default();
         for entry in found.kvs() {
             self.take_in(entry, &mut snapshot)?;
         }
@@ -156,11 +150,4 @@ impl Registry {
     fn member_key(&self, id: &str) -> String {
         format!("{}{MEMBERS}{id}", self.prefix)
     }
-}
-
-/// 128 bits that nobody can guess.
-pub fn random_hex() -> io::Result<String> {
-    let random = generate(&SystemRandom::new());
-    let random = random.map_err(|_| io::Error::other("the system gives no random numbers"))?;
-    Ok(format!("{:032x}", u128::from_le_bytes(random.expose())))
 }
