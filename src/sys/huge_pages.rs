@@ -1,23 +1,14 @@
-//! Keeps transparent huge pages from the gateway, but not from its children.
+//! Lets children have the transparent huge pages that the gateway does without.
 //!
-//! mimalloc asks for them, and each partly used one costs 2 MiB: they more than double the memory
-//! of an idle gateway. A model server, on the other hand, gains much from them.
+//! mimalloc's `no_thp` bans them for this process: each partly used one costs 2 MiB, and they more
+//! than double the memory of an idle gateway. A model server, on the other hand, gains much from them.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
+use rustix::thread::disable_transparent_huge_pages;
 
-/// How many spawns have lifted the ban. `None` if the ban is not ours to lift.
-static LIFTED: Mutex<Option<usize>> = Mutex::new(None);
-
-/// Call it before much has been allocated.
-pub fn ban() {
-    if transparent_huge_pages_are_disabled() == Ok(false)
-        && disable_transparent_huge_pages(true).is_ok()
-    {
-        *lifted() = Some(0);
-    }
-}
+/// How many spawns have lifted the ban.
+static SPAWNS: Mutex<usize> = Mutex::new(0);
 
 /// A child inherits the setting of the memory that it borrows, so the ban is lifted for the moment.
 pub(super) fn allowed_during<T>(spawn: impl FnOnce() -> T) -> T {
@@ -28,13 +19,8 @@ pub(super) fn allowed_during<T>(spawn: impl FnOnce() -> T) -> T {
 }
 
 fn count(change: fn(usize) -> usize) {
-    if let Some(spawns) = lifted().as_mut() {
-        *spawns = change(*spawns);
-        // The same call succeeded in `ban`.
-        let _ = disable_transparent_huge_pages(*spawns == 0);
-    }
-}
-
-fn lifted() -> MutexGuard<'static, Option<usize>> {
-    LIFTED.lock().unwrap_or_else(PoisonError::into_inner)
+    let mut spawns = SPAWNS.lock().unwrap_or_else(PoisonError::into_inner);
+    *spawns = change(*spawns);
+    // Where a sandbox forbids this, it has forbidden the ban too.
+    let _ = disable_transparent_huge_pages(*spawns == 0);
 }

@@ -4,7 +4,7 @@
 
 pub mod clock;
 pub mod cpu;
-pub mod huge_pages;
+mod huge_pages;
 pub mod process;
 pub mod procfs;
 pub mod reactor;

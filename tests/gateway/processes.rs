@@ -110,3 +110,10 @@ fn output_files_stay_bounded_while_the_process_runs(io: Io) {
     assert_eq!(Process::behind(gateway.get("/?print=100")), instance);
     assert!(output_files(&state).concat().contains("a line on standard error"));
 }
+
+#[apply(both_drivers)]
+fn a_process_may_have_the_huge_pages_that_the_gateway_does_without(io: Io) {
+    let gateway = Gateway::with_process(io, "", "");
+    let allowed = |process: Process| process.status("THP_enabled").unwrap();
+    assert_eq!([Process::behind(gateway.get("/")), gateway.process].map(allowed), ["1", "0"]);
+}
