@@ -49,6 +49,7 @@ enum Next {
 pub struct Body {
     next: Next,
     writes_chunks: bool,
+    has_begun: bool,
 }
 
 impl Body {
@@ -60,11 +61,20 @@ impl Body {
             Framing::Chunked => Next::ChunkSize,
             Framing::UntilClose => Next::BytesUntilClose,
         };
-        Self { next, writes_chunks: to == Framing::Chunked }
+        Self { next, writes_chunks: to == Framing::Chunked, has_begun: false }
     }
 
     pub fn is_done(&self) -> bool {
         self.next == Next::Nothing
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    /// How much is still to come, if the head has said so.
+    pub fn known_len(&self) -> Option<u64> {
+        if let Next::Bytes(left) = self.next { Some(left) } else { None }
     }
 
     /// Passes on as much of `input` as belongs to the body and can be judged yet. Returns how much
@@ -78,6 +88,7 @@ impl Body {
                 None => break,
             }
         }
+        self.has_begun |= taken > 0;
         Ok(taken)
     }
 
@@ -91,6 +102,7 @@ impl Body {
 
     /// `count` bytes, at most [`opaque_len`](Self::opaque_len), have passed.
     pub fn skip(&mut self, count: u64) {
+        self.has_begun = true;
         self.next = match self.next {
             Next::Bytes(left) if left == count => Next::Nothing,
             Next::Bytes(left) => Next::Bytes(left - count),

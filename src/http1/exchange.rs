@@ -214,6 +214,11 @@ impl Exchange {
         self.status
     }
 
+    /// Whether anything has followed the reply's head.
+    pub fn has_reply_bytes(&self) -> bool {
+        self.reply.as_ref().is_some_and(Body::has_begun)
+    }
+
     pub fn is_tunnel(&self) -> bool {
         self.status == Some(101)
     }

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown, sockopt};
@@ -20,6 +20,7 @@ use super::gather::Charge;
 use super::outgoing::Outgoing;
 use super::request::Request;
 use super::tls::Session;
+use super::turns::Lane;
 use super::wire::{End, Wire};
 use super::{Phase, Worker};
 use crate::http1::{Direction, Exchange, HeadEnd};
@@ -172,7 +173,7 @@ async fn serve_requests(
     }
     client.wire.tls = tls.take();
     loop {
-        let (mut exchange, plan) = match client.next_request(*idle).await {
+        let (mut exchange, mut plan) = match client.next_request(*idle).await {
             Ok(request) => request,
             Err(Lull::Quiet) => {
                 *tls = client.wire.tls.take();
@@ -185,40 +186,36 @@ async fn serve_requests(
             }
         };
         let client_is_leaving = !exchange.client_persists();
-        let (mut call, outcome) = match plan {
-            Ok(mut call) => {
-                let outcome = client.invoke(&mut exchange, &mut call).await;
-                (Some(call), outcome)
-            }
+        // By reference, because each place that the call moved to would add to every task's size.
+        let outcome = match &mut plan {
+            Ok(call) => client.invoke(&mut exchange, call).await,
             Err(Detour::Answer(answer)) => {
-                client.answer(&mut exchange, &answer);
-                (None, Ok(()))
+                client.answer(&mut exchange, answer);
+                Ok(())
             }
-            Err(Detour::Lease(call)) => {
-                (None, Box::pin(client.serve_lease_api(&mut exchange, call)).await)
-            }
+            Err(Detour::Lease(call)) => Box::pin(client.serve_lease_api(&mut exchange, call)).await,
             Err(Detour::Locate) => {
                 Box::pin(client.locate()).await;
                 continue;
             }
-            Err(Detour::Refuse(failure)) => (None, Err(failure)),
+            Err(Detour::Refuse(failure)) => Err(*failure),
             Err(Detour::Gather(gathering)) => {
                 match Box::pin(client.gather(&mut exchange, gathering)).await {
                     Ok(charge) => {
                         client.gathered = Some(charge);
                         continue;
                     }
-                    Err(failure) => (None, Err(failure)),
+                    Err(failure) => Err(failure),
                 }
             }
         };
         if outcome == Err(Failure::HandingOver) && client.request.bytes_taken > 0 {
-            drop(call);
+            drop(plan);
             Box::pin(client.hold_request()).await;
             continue;
         }
-        let outcome = client.conclude(&mut exchange, call.as_mut(), outcome);
-        let patience = call.take().map_or(CLIENT_PATIENCE, |call| call.timeout);
+        let outcome = client.conclude(&mut exchange, plan.as_mut().ok(), outcome);
+        let patience = plan.map_or(CLIENT_PATIENCE, |call| call.timeout);
         client.release_gathered();
         let is_last = !exchange.client_persists();
         // The failure of a reply that has begun leaves only this: what was good, and then a close.
@@ -279,6 +276,9 @@ impl<'a> Client<'a> {
                     {
                         return Poll::Ready(Ok((exchange, plan)));
                     }
+                }
+                if head_began.is_none() && ready!(self.wire.poll_look(cx, Lane::New)) {
+                    continue;
                 }
                 match self.wire.poll_receive(cx) {
                     Poll::Ready(Ok(())) => {}

@@ -80,7 +80,7 @@ impl Client<'_> {
     pub async fn gather(
         &mut self,
         exchange: &mut Exchange,
-        mut gathering: Gathering,
+        gathering: &mut Gathering,
     ) -> Result<Charge, Failure> {
         let worker = self.worker;
         let most = gathering.limit + FRAMING_BYTES;

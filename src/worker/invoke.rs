@@ -84,7 +84,7 @@ impl Client<'_> {
         self.wire.release_buffer();
         self.name_instance(call, &instance.loan.authority);
         let pool = instance.pool(&call.function);
-        let mut pooled = pool.take(self.worker.now());
+        let mut pooled = pool.take(self.worker.now(), exchange.is_repeatable());
         loop {
             let is_reused = pooled.is_some();
             let mut upstream = match pooled.take() {

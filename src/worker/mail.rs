@@ -20,7 +20,6 @@ const DRAIN_CHECK_GAP: Duration = Duration::from_millis(5);
 pub struct OwnMail {
     orders: RefCell<VecDeque<PeerOrder>>,
     reader: Cell<Option<Waker>>,
-    deferred: RefCell<Vec<Waker>>,
 }
 
 impl Worker {
@@ -46,12 +45,6 @@ impl Worker {
     pub fn broadcast(&self, order: impl Fn() -> PeerOrder) {
         (0..self.workers.mailboxes().len()).for_each(|to| self.send(to, order()));
     }
-
-    /// Wakes `task` once the others have had their I/O. The bell's sound has to pass the driver.
-    pub fn defer(&self, task: &Waker) {
-        self.mail.deferred.borrow_mut().push(task.clone());
-        self.mailbox().ring();
-    }
 }
 
 pub async fn read(worker: &'static Worker, bell: Socket, orders: mpsc::Receiver<Order>) {
@@ -69,7 +62,7 @@ pub async fn read(worker: &'static Worker, bell: Socket, orders: mpsc::Receiver<
         }
         if has_rung {
             worker.mailbox().collect(&orders).for_each(|order| obey(worker, order));
-            worker.mail.deferred.borrow_mut().drain(..).for_each(Waker::wake);
+            worker.turns.call_next();
         }
         let next_own = || worker.mail.orders.borrow_mut().pop_front();
         while let Some(order) = next_own() {

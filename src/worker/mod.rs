@@ -34,6 +34,7 @@ mod start;
 mod tables;
 mod tickets;
 mod tls;
+mod turns;
 mod wire;
 
 pub use rehearsal::{Fate, Rehearsal};
@@ -69,6 +70,7 @@ struct Worker {
     calendar: RefCell<request::Calendar>,
     alarms: alarms::Alarms,
     mail: mail::OwnMail,
+    turns: turns::Turns,
     spares: spares::Spares,
     tickets: tickets::Tickets<tickets::Admission>,
     leases: leases::Leases,
@@ -106,6 +108,7 @@ impl Worker {
             calendar: RefCell::default(),
             alarms: alarms::Alarms::default(),
             mail: mail::OwnMail::default(),
+            turns: turns::Turns::default(),
             spares: spares::Spares::default(),
             tickets: tickets::Tickets::default(),
             leases: leases::Leases::default(),
@@ -149,6 +152,7 @@ impl Worker {
             let mut task = pin!(task());
             poll_fn(move |cx| {
                 self.read_clock();
+                self.turns.note_task();
                 if self.phase.get() == Phase::Cut {
                     return Poll::Ready(());
                 }

@@ -82,12 +82,14 @@ impl Outgoing {
         self.has_forgotten = true;
     }
 
-    /// Frees the buffer of a direction that has gone quiet.
-    pub fn rest(&mut self) {
-        if self.is_empty() {
+    /// Frees the buffer of a direction that has gone quiet. Returns whether there was one to free.
+    pub fn rest(&mut self) -> bool {
+        let has_buffer = self.is_empty() && self.bytes.capacity() > 0;
+        if has_buffer {
             self.discard();
             self.bytes = Vec::new();
         }
+        has_buffer
     }
 
     /// Moves up to `most` bytes from `source` into `pipe`, and takes the pipe if any came.

@@ -12,17 +12,18 @@ use crate::model::Tick;
 #[derive(Default)]
 pub struct Pool {
     /// With the time when each expires, the oldest first.
-    connections: RefCell<VecDeque<(Tick, Wire)>>,
+    connections: RefCell<VecDeque<(Tick, Box<Wire>)>>,
     is_watched: Cell<bool>,
 }
 
 impl Pool {
-    /// The most recently used connection that the function has not closed.
+    /// The most recently used connection that the function has not closed. With `may_guess`, one
+    /// that it has closed just now may pass.
     #[inline]
-    pub fn take(&self, now: Tick) -> Option<Wire> {
+    pub fn take(&self, now: Tick, may_guess: bool) -> Option<Box<Wire>> {
         let mut connections = self.connections.borrow_mut();
         while let Some((expires, mut wire)) = connections.pop_back() {
-            if now < expires && wire.is_silent() {
+            if now < expires && wire.is_silent(may_guess) {
                 return Some(wire);
             }
         }
@@ -30,8 +31,8 @@ impl Pool {
     }
 
     #[inline]
-    pub fn put(self: &Rc<Self>, worker: &Worker, mut wire: Wire, idle: Duration) {
-        if idle.is_zero() || !wire.is_silent() {
+    pub fn put(self: &Rc<Self>, worker: &Worker, mut wire: Box<Wire>, idle: Duration) {
+        if idle.is_zero() || !wire.begin_silence() {
             return;
         }
         let expires = worker.now() + idle;

@@ -43,7 +43,7 @@ pub fn was_never_sent(failure: Failure) -> bool {
 }
 
 impl Client<'_> {
-    pub async fn connect(&mut self, call: &Call, permit: &Permit) -> Result<Wire, Failure> {
+    pub async fn connect(&mut self, call: &Call, permit: &Permit) -> Result<Box<Wire>, Failure> {
         let (worker, address) = (self.worker, &permit.instance.loan.address);
         let keepalive = match &self.request.router {
             Some(router) => router.live.settings.tcp_keepalive,
@@ -67,7 +67,7 @@ impl Client<'_> {
         match self.watching(call, || deadline, dial_twice).await?.ok_or(Failure::ConnectTimeout)? {
             Ok(socket) => {
                 permit.instance.note_reachable();
-                Ok(Wire::new(worker, socket))
+                Ok(Box::new(Wire::new(worker, socket)))
             }
             Err(error) if is_shortage(&error) => Err(Failure::Overloaded),
             Err(error) => Err(match error.kind() {

@@ -1,6 +1,6 @@
 //! Moves a request and its reply between two sockets, both ways at once.
 //!
-//! A direction reads only when all that it read before has been sent, so a slow reader slows the
+//! A direction reads only while little of what it read before is unsent, so a slow reader slows the
 //! writer and memory stays bounded.
 
 use std::future::poll_fn;
@@ -15,6 +15,7 @@ use super::connection::{Client, QUIET};
 use super::dial::keep_alive;
 use super::outgoing::Outgoing;
 use super::request::Request;
+use super::turns::Lane;
 use super::wire::{End, Wire};
 use super::{Phase, Worker};
 use crate::http1::{Direction, Exchange};
@@ -22,6 +23,11 @@ use crate::model::{Failure, Tick, TimeLimit};
 
 /// From this size on, the rest of a body is spliced, not copied.
 const MIN_SPLICE_BYTES: u64 = 16 * 1024;
+/// Many servers write a reply in pieces, and a send costs as much as three receives. So for this long
+/// after the head, a short reply of known length waits for its rest. A stream waits for no piece that
+/// a busy worker's next look does not find.
+const HOLD: Duration = Duration::from_millis(10);
+const MAX_HELD_BYTES: u64 = 16 * 1024;
 /// Only after this long is the client watched. Most replies come sooner and save the work, and
 /// they also reach a client that closes its sending side as soon as it has asked.
 const WATCH_DELAY: Duration = Duration::from_millis(50);
@@ -48,6 +54,7 @@ struct Pump<'a> {
     outgoing: &'a mut Outgoing,
     /// `None` throws the bytes away.
     sink: Option<&'a mut Wire>,
+    may_hold: bool,
 }
 
 impl Pump<'_> {
@@ -94,24 +101,42 @@ impl Pump<'_> {
                     continue;
                 }
             }
+            if spliced.is_none() && !was_piping {
+                ready!(self.poll_more(cx, exchange))?;
+                continue;
+            }
             ready!(self.poll_flush(cx))?;
-            match spliced {
-                Some(Poll::Pending) => return Poll::Pending,
-                Some(Poll::Ready(_)) => {}
-                None if was_piping => {}
-                None => match ready!(self.source.poll_receive(cx)) {
-                    Ok(()) => {}
-                    Err(End::Closed) => {
-                        exchange.close(direction, self.outgoing.buffer()).map_err(Broken::Source)?
-                    }
-                    Err(End::Broken | End::NotTls) => {
-                        return Poll::Ready(Err(Broken::Source(
-                            exchange.failure_of_sender(direction),
-                        )));
-                    }
-                },
+            if let Some(Poll::Pending) = spliced {
+                return Poll::Pending;
             }
         }
+    }
+
+    /// Sends what has been read, unless more is about to join it, and reads on.
+    #[inline]
+    fn poll_more(&mut self, cx: &mut Context, exchange: &mut Exchange) -> Poll<Result<(), Broken>> {
+        let direction = self.direction;
+        let room = MAX_HELD_BYTES.saturating_sub(self.outgoing.backlog() as u64);
+        let may_hold = self.may_hold && room > 0;
+        if !may_hold {
+            ready!(self.poll_flush(cx))?;
+        }
+        if direction == Direction::Reply
+            && !exchange.is_tunnel()
+            && ready!(self.source.poll_look(cx, Lane::Begun))
+        {
+            return Poll::Ready(Ok(()));
+        }
+        let rest = exchange.body(direction).and_then(|body| body.known_len());
+        if !may_hold || rest.is_none_or(|rest| rest > room) {
+            ready!(self.poll_flush(cx))?;
+        }
+        let read = match ready!(self.source.poll_receive(cx)) {
+            Ok(()) => Ok(()),
+            Err(End::Closed) => exchange.close(direction, self.outgoing.buffer()),
+            Err(End::Broken | End::NotTls) => Err(exchange.failure_of_sender(direction)),
+        };
+        Poll::Ready(read.map_err(Broken::Source))
     }
 
     /// `None` if the next bytes have to be copied.
@@ -156,6 +181,8 @@ impl From<Failure> for Broken {
 #[derive(Default)]
 struct Progress {
     began: Tick,
+    /// [`Tick::NEVER`] until the reply's head has come.
+    hold_until: Tick,
     request_sent: bool,
     reply_sent: bool,
     /// The function has stopped reading. Its reply may still be good.
@@ -171,7 +198,8 @@ impl Client<'_> {
         call: &mut Call,
         upstream: &mut Wire,
     ) -> impl Future<Output = Result<(), Failure>> {
-        let mut progress = Progress { began: self.worker.now(), ..Progress::default() };
+        let mut progress =
+            Progress { began: self.worker.now(), hold_until: Tick::NEVER, ..Progress::default() };
         upstream.moved_at = self.worker.now();
         poll_fn(move |cx| {
             if self.worker.phase.get() != Phase::Serving {
@@ -187,6 +215,7 @@ impl Client<'_> {
             let reply = self.pump_reply(cx, exchange, upstream, &mut progress);
             if let (None, Some(status)) = (call.replied, exchange.status()) {
                 self.note_reply(call, status);
+                progress.hold_until = self.worker.now() + HOLD;
                 if exchange.is_tunnel() {
                     keep_alive(self.wire.socket(), TUNNEL_KEEPALIVE);
                     progress.request_sent = false;
@@ -219,6 +248,7 @@ impl Client<'_> {
                 source: &mut self.wire,
                 outgoing: &mut self.to_function,
                 sink: (!progress.function_is_deaf).then_some(&mut *upstream),
+                may_hold: false,
             };
             let sent = match pump.poll(cx, self.worker, exchange, &self.request) {
                 Poll::Ready(Ok(())) => pump.poll_flush(cx),
@@ -259,6 +289,7 @@ impl Client<'_> {
             source: upstream,
             outgoing: &mut self.to_client,
             sink: Some(&mut self.wire),
+            may_hold: progress.request_sent && self.worker.now() < progress.hold_until,
         };
         let read = pump.poll(cx, self.worker, exchange, &self.request).map_err(blame)?;
         // While the client is still sending, the end of the reply cannot wait for the caller.
@@ -293,12 +324,17 @@ impl Client<'_> {
         if exchange.awaits_continue() {
             wake = wake.min(self.request.arrived + CONTINUE_DELAY);
         }
+        if now < progress.hold_until && !self.to_client.is_empty() {
+            wake = wake.min(progress.hold_until);
+        }
         if now < moved_at + QUIET {
             wake = wake.min(moved_at + QUIET);
-        } else if self.wire.rest() | upstream.rest() {
-            self.to_client.rest();
-            self.to_function.rest();
-            self.worker.spares.note_rest(self.worker);
+        } else {
+            self.wire.rest();
+            upstream.rest();
+            if self.to_client.rest() | self.to_function.rest() {
+                self.worker.spares.note_rest(self.worker);
+            }
         }
         let has_reply = exchange.status().is_some();
         let stall = match has_reply {
@@ -318,8 +354,8 @@ impl Client<'_> {
         };
         let heard = match exchange.status() {
             Some(101) => Tick::NEVER,
-            Some(_) => upstream.moved_at,
-            None => self.request.arrived,
+            Some(_) if exchange.has_reply_bytes() => upstream.moved_at,
+            _ => self.request.arrived,
         };
         if let Some((end, cause)) =
             call.stream_deadline(self.request.arrived, heard).filter(|it| it.0 < deadline)

@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::sync::mpsc;
 use std::{io, thread};
 
-use super::{Worker, alarms, mail};
+use super::{Worker, alarms, mail, turns};
 use crate::link::{Inbox, Report, Reporter, Workers};
 use crate::sys::cpu;
-use crate::sys::reactor::{Reactor, Socket};
+use crate::sys::reactor::{Reactor, Socket, spawn};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Io {
@@ -112,7 +112,8 @@ fn run(mut reactor: Reactor, worker: &'static Worker, inbox: Inbox) {
     }
     let _last_word = LastWord(worker);
     reactor.block_on(async {
-        crate::sys::reactor::spawn(alarms::sweep(worker));
+        spawn(turns::close_each(worker));
+        spawn(alarms::sweep(worker));
         worker.spawn_vital(move || super::leases::keep_time(worker));
         if let Ok(bell) = Socket::new(inbox.bell) {
             mail::read(worker, bell, inbox.orders).await;

@@ -3,20 +3,24 @@
 use std::io;
 use std::mem;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
+use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::Worker;
 use super::spares::BUFFER_BYTES;
 use super::tls::Session;
+use super::turns::{Lane, Luck};
 use crate::model::Tick;
 use crate::sys::reactor::{Readiness, ReceiveGroup, Receiver, Socket};
 
 const MAX_BUFFER_BYTES: usize = 128 * 1024;
 /// After this many reads without a wait, the worker's other tasks get a turn.
 const READS_PER_TURN: u8 = 32;
-
+/// A connection that has just carried a reply is taken to be open for this long.
+const PRESUMED_OPEN: Duration = Duration::from_millis(2);
 /// A splice cannot pass a TCP urgent byte, and then wakes in vain for ever. A receive can.
 const MAX_FALSE_WAKES: u8 = 3;
 
@@ -38,6 +42,8 @@ pub struct Wire {
     /// Hold no buffer until there is something to read.
     resting: bool,
     streak: u8,
+    awaits_turn: bool,
+    luck: Luck,
     /// How often in a row the socket was readable and a splice got nothing.
     false_wakes: u8,
     /// A send has met a reset, which the kernel tells only once.
@@ -72,6 +78,8 @@ impl Wire {
             was_full: false,
             resting: false,
             streak: 0,
+            awaits_turn: false,
+            luck: Luck::default(),
             false_wakes: 0,
             was_reset: false,
             end: None,
@@ -147,21 +155,42 @@ impl Wire {
                 return Poll::Pending;
             };
             match received {
-                Some((Ok(0), _)) if self.was_reset => self.end = Some(End::Broken),
-                Some((Ok(0), _)) => self.end = Some(End::Closed),
-                Some((Ok(_), buffer)) => {
-                    self.was_full = buffer.len() == buffer.capacity();
-                    (self.resting, self.false_wakes) = (false, 0);
-                    self.moved_at = self.worker.now();
-                    if self.decode(buffer) {
+                Some((result, buffer)) => {
+                    if self.take_in(result, buffer) {
                         return Poll::Ready(Ok(()));
                     }
                 }
-                Some((Err(_), _)) => self.end = Some(End::Broken),
                 // It began about when one that has gone quiet did, so it has been as quiet.
-                None => _ = self.rest(),
+                None => self.rest(),
             }
         }
+    }
+
+    /// On a busy worker, waits for a turn in `lane` and then reads what has come. Unless that has
+    /// added to [`received`](Self::received), go on with [`poll_receive`](Self::poll_receive).
+    #[inline]
+    pub fn poll_look(&mut self, cx: &mut Context, lane: Lane) -> Poll<bool> {
+        let (turns, has_waited) = (&self.worker.turns, mem::take(&mut self.awaits_turn));
+        if self.receiver.is_pending() || self.resting || self.end.is_some() {
+            return Poll::Ready(false);
+        }
+        if !has_waited {
+            if !turns.is_busy() || !self.luck.should_try() {
+                return Poll::Ready(false);
+            }
+            turns.join(lane, cx.waker());
+            (self.awaits_turn, self.streak) = (true, 0);
+            return Poll::Pending;
+        }
+        let mut buffer = self.take_buffer();
+        buffer.clear();
+        let result = recv(self.socket(), spare_capacity(&mut buffer), RecvFlags::empty());
+        self.luck.note(result != Err(Errno::AGAIN));
+        if result == Err(Errno::AGAIN) {
+            self.keep(buffer);
+            return Poll::Ready(false);
+        }
+        Poll::Ready(self.take_in(result.map(|it| it.0).map_err(Into::into), buffer))
     }
 
     /// Sends the start of `bytes`, and returns how much. While it is pending, they must not change.
@@ -202,16 +231,30 @@ impl Wire {
         self.tls.is_some()
     }
 
-    /// Whether a pooled connection is still open and has said nothing. It leaves a receive pending,
-    /// which notices a close and later gets the next reply, so this costs no system call of its own.
+    /// Whether a connection that joins the pool is open and has said nothing. A receive is left
+    /// pending, which notices a close and later gets the next reply. A busy worker does without: it
+    /// will soon take the connection again, and look for that reply itself.
     #[inline]
-    pub fn is_silent(&mut self) -> bool {
-        let mut unwatched = Context::from_waker(Waker::noop());
-        let is_silent =
-            self.received().is_empty() && self.poll_receive(&mut unwatched).is_pending();
-        // Once its receive has been cancelled, only the kernel knows.
-        let peek = || recv(self.socket(), &mut [0], RecvFlags::PEEK).err();
-        is_silent && (self.receiver.is_pending() || peek() == Some(Errno::AGAIN))
+    pub fn begin_silence(&mut self) -> bool {
+        self.received().is_empty()
+            && self.end.is_none()
+            && (self.worker.turns.is_busy() || self.watch())
+    }
+
+    /// Whether that still holds. `may_guess` is for a request that can be sent again.
+    #[inline]
+    pub fn is_silent(&mut self, may_guess: bool) -> bool {
+        if self.receiver.is_pending() && !self.watch() {
+            return false;
+        }
+        self.receiver.is_pending()
+            || (may_guess && self.worker.now() < self.moved_at + PRESUMED_OPEN)
+            || recv(self.socket(), &mut [0], RecvFlags::PEEK).err() == Some(Errno::AGAIN)
+    }
+
+    #[inline]
+    fn watch(&mut self) -> bool {
+        self.poll_receive(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     pub fn can_be_spliced(&self) -> bool {
@@ -245,7 +288,7 @@ impl Wire {
             }
             self.false_wakes += 1;
         }
-        self.worker.defer(cx.waker());
+        self.worker.turns.join(Lane::Begun, cx.waker());
         Poll::Pending
     }
 
@@ -268,10 +311,8 @@ impl Wire {
     }
 
     /// Gives up the buffers of a wire that has gone quiet. A pending receive then wakes its task.
-    /// False if it was resting already.
-    pub fn rest(&mut self) -> bool {
-        let was_awake = !mem::replace(&mut self.resting, true);
-        if was_awake {
+    pub fn rest(&mut self) {
+        if !mem::replace(&mut self.resting, true) {
             if self.receiver.is_pending() {
                 self.group.cancel();
             }
@@ -280,7 +321,6 @@ impl Wire {
             self.consumed = 0;
             self.buffer_bytes = BUFFER_BYTES;
         }
-        was_awake
     }
 
     /// Whether the wire can be dropped, and its socket kept, with nothing lost.
@@ -297,7 +337,7 @@ impl Wire {
         self.streak += 1;
         if self.streak > READS_PER_TURN {
             self.streak = 0;
-            self.worker.defer(cx.waker());
+            self.worker.turns.join(Lane::Begun, cx.waker());
             return Poll::Pending;
         }
         Poll::Ready(())
@@ -321,7 +361,20 @@ impl Wire {
         }
     }
 
-    /// Returns whether `raw` added anything to what has been received.
+    /// Returns whether the outcome of a receive added anything to what has been received.
+    #[inline]
+    fn take_in(&mut self, result: io::Result<usize>, buffer: Vec<u8>) -> bool {
+        let Ok(1..) = result else {
+            let is_orderly = result.is_ok() && !self.was_reset;
+            self.end = Some(if is_orderly { End::Closed } else { End::Broken });
+            return false;
+        };
+        self.was_full = buffer.len() == buffer.capacity();
+        (self.resting, self.false_wakes) = (false, 0);
+        self.moved_at = self.worker.now();
+        self.decode(buffer)
+    }
+
     #[inline]
     fn decode(&mut self, raw: Vec<u8>) -> bool {
         let Some(tls) = &mut self.tls else {

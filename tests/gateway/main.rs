@@ -13,6 +13,7 @@ mod bad_requests;
 mod commands;
 mod connections;
 mod corners;
+mod crowds;
 mod docs;
 mod drain;
 #[cfg(feature = "etcd")]

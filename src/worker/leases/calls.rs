@@ -24,7 +24,7 @@ impl Client<'_> {
     pub async fn serve_lease_api(
         &mut self,
         exchange: &mut Exchange,
-        call: ApiCall,
+        call: &mut ApiCall,
     ) -> Result<(), Failure> {
         let worker = self.worker;
         let (claim, verb, token) = match call {
@@ -32,8 +32,8 @@ impl Client<'_> {
                 let (claim, token) = worker.leases.owner.borrow_mut().create(worker, wish)?;
                 (claim, Verb::Renew, Some(token))
             }
-            ApiCall::Renew(claim) => (claim, Verb::Renew, None),
-            ApiCall::Delete(claim) => (claim, Verb::Delete, None),
+            ApiCall::Renew(claim) => (*claim, Verb::Renew, None),
+            ApiCall::Delete(claim) => (*claim, Verb::Delete, None),
         };
         let answer = match self.ask_owner(claim, verb).await? {
             LeaseAnswer::Renewed { deadline, ttl } => {

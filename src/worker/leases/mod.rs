@@ -21,6 +21,7 @@ pub use passes::LeaseUse;
 use super::Worker;
 use super::alarms::Alarm;
 use super::tickets::Tickets;
+use super::turns::Lane;
 use crate::link::{Handover, LeaseMail, LeaseOrder, LeaseOutcome, PeerOrder};
 use crate::model::{Failure, LeaseId, Tick};
 use forward::Replicas;
@@ -108,7 +109,7 @@ pub async fn keep_time(worker: &'static Worker) {
         owner.expire_some(worker);
         let due = owner.next_due(worker).min(next_release);
         if due <= worker.now() {
-            worker.defer(cx.waker());
+            worker.turns.join(Lane::Begun, cx.waker());
         } else {
             alarm.set(due);
         }

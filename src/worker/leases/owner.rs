@@ -60,7 +60,7 @@ impl Asker {
 
 impl Owner {
     /// Begins a lease. It lives once a renewal, which waits for the store, has been answered.
-    pub fn create(&mut self, worker: &Worker, wish: Wish) -> Result<(Claim, Token), Failure> {
+    pub fn create(&mut self, worker: &Worker, wish: &Wish) -> Result<(Claim, Token), Failure> {
         worker.check_handover()?;
         if self.parked_calls >= MAX_PARKED_CALLS {
             return Err(Failure::Overloaded);
@@ -69,8 +69,8 @@ impl Owner {
         let id = self.mint.issue(since_epoch).ok_or(Failure::StoreDown)?;
         let random = generate(&SystemRandom::new()).map_err(|_| Failure::Overloaded)?;
         let token = Token::new(id, random.expose());
-        let Wish { ttl, renew, params } = wish;
-        let terms = Terms { digest: token.digest(), renew, params };
+        let Wish { ttl, renew, ref params } = *wish;
+        let terms = Terms { digest: token.digest(), renew, params: params.clone() };
         let claim = Claim { id, digest: terms.digest };
         let record = Record::new(ttl, terms.clone());
         let kept = Kept { terms, was_entered: false };
