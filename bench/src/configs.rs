@@ -41,6 +41,13 @@ pub fn fngate(site: &Site) -> String {
     format!("functions:\n  thumbnail:\n    upstream: \"{function}\"\nroutes:\n  /fn/*: thumbnail\n")
 }
 
+/// Functions `fN` on the paths `/fN`, each with `keys(N)`.
+pub fn numbered(count: usize, keys: impl Fn(usize) -> String) -> String {
+    let functions: String = (0..count).map(|n| format!("  f{n}: {{{}}}\n", keys(n))).collect();
+    let routes: String = (0..count).map(|n| format!("  /f{n}: f{n}\n")).collect();
+    format!("functions:\n{functions}routes:\n{routes}")
+}
+
 pub fn nginx(site: &Site) -> String {
     let Site { listen, function, .. } = site;
     // Some builds default to a group that does not exist, and look it up when run as root.

@@ -233,6 +233,7 @@ impl Running {
     pub fn client(&self, contender: &Contender) -> Command {
         let mut command = Command::new(&contender.program);
         command.current_dir(self.folder());
+        command.env("FNGATE_LISTEN", self.listen.to_string());
         command.envs(self.admin.map(|address| ("FNGATE_ADMIN", address.to_string())));
         command
     }

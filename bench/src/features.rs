@@ -20,6 +20,7 @@ use crate::{
 
 const CONNECTIONS: usize = 64;
 const SECRET: &str = "5f1d7c0a9e3b48d2a6c4e8f01b3d5a79";
+const SINGLE_FUNCTIONS: usize = 256;
 pub const MANY_ROUTES: usize = 100_000;
 
 const PEERS: &[Kind] = &[Nginx, Haproxy];
@@ -48,6 +49,19 @@ fn feature(
         contenders: WITH_NGINX,
         goals: vec![(Fngate, Lead(1.0, &[Nginx]))],
         ..row(name, title, traffic, Configs { fngate, nginx, ..Configs::default() })
+    }
+}
+
+fn two_workers(
+    name: &'static str,
+    title: &'static str,
+    traffic: Traffic,
+    fngate: fn(&Site) -> String,
+) -> Row {
+    Row {
+        contenders: &[Fngate, FngatePair],
+        goals: vec![(FngatePair, Lead(0.9, &[Fngate]))],
+        ..row(name, title, traffic, Configs { fngate, ..Configs::default() })
     }
 }
 
@@ -171,26 +185,24 @@ fn policies() -> Vec<Row> {
             |site| limited(site, 16),
             configs::nginx,
         ),
-        Row {
-            contenders: &[Fngate, FngatePair],
-            goals: vec![(FngatePair, Lead(0.9, &[Fngate]))],
-            ..row(
-                "workers",
-                "Two workers against one, on the same CPU",
-                plain(),
-                Configs::default(),
-            )
-        },
-        Row {
-            contenders: &[Fngate, FngatePair],
-            goals: vec![(FngatePair, Lead(0.9, &[Fngate]))],
-            ..row(
-                "workers-queue",
-                "The same with `concurrency: 1`",
-                plain(),
-                Configs { fngate: |site| limited(site, 1), ..Configs::default() },
-            )
-        },
+        two_workers(
+            "workers",
+            "Two workers against one, on the same CPU",
+            plain(),
+            configs::fngate,
+        ),
+        two_workers(
+            "workers-limited",
+            "The same over 256 functions with `concurrency: 1`",
+            asking((0..SINGLE_FUNCTIONS).map(|n| request("GET", &format!("/f{n}"), &[], &[]))),
+            single_functions,
+        ),
+        two_workers(
+            "workers-queue",
+            "The same with all clients in the queue of one such function",
+            plain(),
+            |site| limited(site, 1),
+        ),
     ]
 }
 
@@ -289,6 +301,12 @@ fn weighted(site: &Site) -> String {
 
 fn limited(site: &Site, slots: usize) -> String {
     configs::fngate(site).replace("routes:", &format!("    concurrency: {slots}\nroutes:"))
+}
+
+fn single_functions(site: &Site) -> String {
+    configs::numbered(SINGLE_FUNCTIONS, |_| {
+        format!("upstream: \"{}\", concurrency: 1", site.function)
+    })
 }
 
 fn nginx_location(site: &Site, directives: &str) -> String {

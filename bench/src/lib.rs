@@ -4,6 +4,7 @@
 //! [`contender`]s, puts [`load`] on them and returns [`series`] for the [`report`].
 
 pub mod chart;
+pub mod commands;
 pub mod configs;
 pub mod contender;
 pub mod features;

@@ -174,10 +174,5 @@ fn scrape(contender: &Contender, plan: &Plan) -> Result<Series> {
 
 /// Each has a pool of its own, which must keep nothing for long, or the connections would number 10,000.
 fn many_functions(site: &Site) -> String {
-    let (mut functions, mut routes) = (String::new(), String::new());
-    for n in 0..FUNCTIONS {
-        functions += &format!("  f{n}: {{upstream: \"{}\", upstreamIdle: 1ms}}\n", site.function);
-        routes += &format!("  /f{n}: f{n}\n");
-    }
-    format!("functions:\n{functions}routes:\n{routes}")
+    configs::numbered(FUNCTIONS, |_| format!("upstream: \"{}\", upstreamIdle: 1ms", site.function))
 }

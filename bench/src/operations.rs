@@ -66,6 +66,17 @@ fn millis(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     work().map(|()| began.elapsed().as_secs_f64() * 1e3)
 }
 
+/// In milliseconds.
+pub fn time_command(gateway: &Running, contender: &Contender, line: &str) -> Result<f64> {
+    let mut command = gateway.client(contender);
+    command.args(line.split(' ')).stdout(Stdio::null());
+    millis(|| {
+        let output = command.output()?;
+        ensure!(output.status.success(), "`{line}`: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    })
+}
+
 struct Operations(fn(&Site) -> String);
 
 impl Workload for Operations {
@@ -87,12 +98,7 @@ impl Operations {
             let (mut gateway, _function) = contender.start(configs, false, plan.cpu)?;
             columns[0].push(began.elapsed().as_secs_f64() * 1e3);
             for (line, column) in COMMANDS.iter().zip(&mut columns[2..]) {
-                let mut command = gateway.client(contender);
-                command.args(line.split(' ')).stdout(Stdio::null());
-                column.push(millis(|| {
-                    ensure!(command.status()?.success(), "`{line}` failed");
-                    Ok(())
-                })?);
+                column.push(time_command(&gateway, contender, line)?);
             }
             columns[1].push(millis(|| add_route(&mut gateway))?);
         }

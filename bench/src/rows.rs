@@ -162,6 +162,7 @@ pub fn all() -> Vec<Row> {
     ];
     rows.extend(crate::features::rows());
     rows.extend(crate::operations::rows());
+    rows.extend(crate::commands::rows());
     rows.extend(crate::observing::rows());
     rows.extend(crate::fission::rows());
     rows.extend(crate::leases::rows());

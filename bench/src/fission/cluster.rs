@@ -124,6 +124,17 @@ impl Cluster {
         filled.as_ref().copied().map_err(|it| anyhow!("{it:#}"))
     }
 
+    /// How long the API server takes to send [`CROWDED`] to a reader that does nothing with it.
+    pub fn time_to_list(&self) -> Result<Duration> {
+        let kinds = ["functions", "httptriggers"];
+        let began = Instant::now();
+        let readers = in_background(kinds.len(), |kind| {
+            let list = collection(CROWDED, kinds[kind]) + "?resourceVersion=0";
+            self.connect()?.call("GET", &list, &Value::Null)
+        });
+        readers.into_iter().collect::<Result<()>>().map(|()| began.elapsed())
+    }
+
     /// The triggers are stored with their conditions, as a router finds them when it restarts.
     fn fill(&self) -> Result<()> {
         let mut api = self.connect()?;

@@ -4,6 +4,7 @@
 mod cluster;
 mod edits;
 mod router;
+mod signed;
 mod workloads;
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
     goal::Goal::{AtMost, Lead},
     rows::Row,
 };
-use workloads::{Memory, Ready, WarmCalls};
+use workloads::{Change, Memory, Ready, SignedCalls, WarmCalls};
 
 const ROUTERS: &[Kind] = &[FngateFission, Fission];
 
@@ -26,9 +27,18 @@ pub fn rows() -> Vec<Row> {
             (FngateFission, Lead(0.95, &[Fngate])),
         ],
     };
+    let signed_calls = |name, title, body_length| Row {
+        name,
+        title,
+        contenders: ROUTERS,
+        workload: Box::new(SignedCalls(body_length)),
+        goals: vec![(FngateFission, Lead(1.0, &[Fission]))],
+    };
     vec![
         warm_calls("fission-64", "Warm poolmgr call, 64 connections", 64),
         warm_calls("fission-1024", "Warm poolmgr call, 1024 connections", 1024),
+        signed_calls("fission-signed", "Signed call with a body of 1 KiB", 1 << 10),
+        signed_calls("fission-signed-64k", "The same with 64 KiB", 64 << 10),
         Row {
             name: "fission-idle",
             title: "Resident memory of an idle router",
@@ -49,6 +59,13 @@ pub fn rows() -> Vec<Row> {
             contenders: ROUTERS,
             workload: Box::new(Ready),
             goals: vec![(FngateFission, Lead(2.0, &[Fission]))],
+        },
+        Row {
+            name: "fission-change",
+            title: "Time until a change to one trigger among 12,000 serves",
+            contenders: ROUTERS,
+            workload: Box::new(Change),
+            goals: vec![(FngateFission, AtMost(1.0))],
         },
         Row {
             name: "fission-edits",

@@ -20,6 +20,7 @@ use crate::{
 
 /// The name of the one function that has a pod, and of its trigger.
 pub const WARM: &str = "thumbnail";
+pub const INTERNAL_SECRET: &str = "benchmark";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Upstream can report ready before all its routes are in, so this many are tried too.
 const SAMPLED_ROUTES: usize = 20;
@@ -34,7 +35,7 @@ const VARIABLES: [(&str, &str); 11] = [
     ("ROUTER_ROUND_TRIP_KEEP_ALIVE_TIME", "30s"),
     ("ROUTER_ROUND_TRIP_DISABLE_KEEP_ALIVE", "false"),
     ("ROUTER_ENDPOINTSLICE_CACHE_MODE", "on"),
-    ("FISSION_INTERNAL_AUTH_SECRET", "benchmark"),
+    ("FISSION_INTERNAL_AUTH_SECRET", INTERNAL_SECRET),
     ("OTEL_PROPAGATORS", "tracecontext,baggage"),
     ("USE_ENCODED_PATH", "false"),
     ("DEBUG_ENV", "false"),
@@ -42,6 +43,7 @@ const VARIABLES: [(&str, &str); 11] = [
 
 pub struct Router {
     pub process: Running,
+    pub internal: SocketAddr,
     /// Its own, which holds [`WARM`].
     pub namespace: String,
     /// The listener of that function's pod.
@@ -91,7 +93,7 @@ impl Router {
                 && (!is_crowded || sample.iter().all(|path| is_post_route(listen, path)))
         });
         process.blame(ready)?;
-        Ok(Self { process, namespace, pod, start_time: began.elapsed() })
+        Ok(Self { process, internal, namespace, pod, start_time: began.elapsed() })
     }
 }
 

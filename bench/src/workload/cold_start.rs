@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Plan, Workload};
 use crate::{
-    configs::Configs,
+    configs::{Configs, numbered},
     contender::Contender,
     load::traffic::{Reply, Traffic},
     net::{self, Address},
@@ -92,17 +92,10 @@ fn config(keys: &str) -> String {
     config_of(FUNCTIONS, delay_millis, keys)
 }
 
-/// Functions `fN` on the paths `/fN`, which wait `delay_millis(N)` before they listen.
-pub(super) fn config_of(count: usize, delay_millis: fn(usize) -> usize, keys: &str) -> String {
+/// [`numbered`] functions, which wait `delay_millis(N)` before they listen.
+pub fn config_of(count: usize, delay_millis: fn(usize) -> usize, keys: &str) -> String {
     let program = env::current_exe().expect("the harness has a path");
-    let (mut functions, mut routes) = (String::new(), String::new());
-    for function in 0..count {
-        let delay = delay_millis(function);
-        functions +=
-            &format!("  f{function}: {{run: [{program:?}, function, \"{delay}\"], {keys}}}\n");
-        routes += &format!("  /f{function}: f{function}\n");
-    }
-    format!("functions:\n{functions}routes:\n{routes}")
+    numbered(count, |n| format!("run: [{program:?}, function, \"{}\"], {keys}", delay_millis(n)))
 }
 
 /// How long the program takes to listen, and then to exit on SIGTERM.
