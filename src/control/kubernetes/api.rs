@@ -168,3 +168,29 @@ async fn read_object(body: Body) -> Result<Vec<u8>, ApiError> {
     bound(body.take(MAX_OBJECT_BYTES as u64).read_to_end(&mut bytes)).await?;
     Ok(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(status: u16, retry_after: &str, body: &str) -> ApiError {
+        let answer = http::Response::builder().status(status).header(RETRY_AFTER, retry_after);
+        ApiError::refusal(Some(&answer.body(()).unwrap().into_parts().0), body.as_bytes())
+    }
+
+    #[test]
+    fn an_answer_is_judged_by_its_head_whatever_a_proxy_puts_in_its_body() {
+        let page = "é".repeat(MAX_MESSAGE_BYTES);
+        for body in ["", r#"{"error": "upstream"}"#, r#"{"code": 404}"#, &page] {
+            let error = refusal(504, "", body);
+            assert!(error.is_passing() && error.to_string().len() < page.len(), "{error}");
+            assert!(!refusal(302, "", body).is_passing());
+        }
+    }
+
+    #[test]
+    fn a_pause_is_the_longer_of_ours_and_the_servers_up_to_a_limit() {
+        let pause = |asked| refusal(429, asked, "").pause(Duration::from_secs(2)).as_secs();
+        assert_eq!(["soon", "1", "7", "86400"].map(pause), [2, 2, 7, 30]);
+    }
+}

@@ -6,17 +6,19 @@ use super::Remark;
 
 /// The fields that lowering reads. Go matches their names in any case.
 #[rustfmt::skip]
-const TEXT_FIELDS: [&str; 22] = [
+const TEXT_FIELDS: [&str; 24] = [
     "kind", "name", "namespace", "host", "relativeurl", "prefix", "method", "methods", "type",
     "alias", "version", "allowOrigins", "allowMethods", "allowHeaders", "exposeHeaders", "maxAge",
-    "invocationMode", "path", "tls", "ExecutorType", "source", "resourceVersion",
+    "invocationMode", "path", "tls", "ExecutorType", "source", "resourceVersion", "function",
+    "triggers",
 ];
 #[rustfmt::skip]
-const OTHER_FIELDS: [&str; 21] = [
+const OTHER_FIELDS: [&str; 23] = [
     "metadata", "spec", "items", "keepPrefix", "functionref", "functionweights", "corsConfig",
     "allowCredentials", "createingress", "ingressconfig", "annotations", "InvokeStrategy",
     "ExecutionStrategy", "functionTimeout", "requestsPerPod", "onceOnly", "streaming",
-    "idleTimeoutSeconds", "maxDurationSeconds", "state", "sticky",
+    "idleTimeoutSeconds", "maxDurationSeconds", "state", "sticky", "SpecializationTimeout",
+    "enabled",
 ];
 
 /// One object of a file.

@@ -69,10 +69,10 @@ pub fn lower(texts: &[String], local: &[Function]) -> Lowered {
             Err(flaw) => lowered.errors.push(complaint(*kind, key, document, &flaw)),
         }
     }
-    for key in wanted {
-        if let Some(function) = local.get(key.name())
-            && !objects.contains_key(&(Kind::Function, key.clone()))
-        {
+    // One with a flaw gets a stand-in too, so that its triggers are not blamed as well.
+    let sound = BTreeSet::from_iter(lowering.keys(Kind::Function, None));
+    for key in wanted.difference(&sound) {
+        if let Some(function) = local.get(key.name()) {
             let stand_in = json!({
                 "metadata": {"name": key.name(), "namespace": key.namespace()},
                 "spec": {"functionTimeout": function.timeout.as_secs_f64().ceil() as i64},

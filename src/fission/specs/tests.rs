@@ -49,3 +49,12 @@ fn each_mistake_is_placed_on_its_line() {
     assert_eq!(lines(&lowered.errors), [11, 14, 8], "{:?}", lowered.errors);
     assert_eq!(lines(&lowered.warnings), [1, 16]);
 }
+
+#[test]
+fn a_flaw_in_a_function_is_not_blamed_on_its_trigger_too() {
+    let lowered = lower_text(
+        "kind: Function\nmetadata: {name: f}\nspec: {functionTimeout: soon}\n---\n\
+         kind: HTTPTrigger\nmetadata: {name: t}\nspec: {relativeurl: /t, functionref: {name: f}}\n",
+    );
+    assert_eq!(Vec::from_iter(lowered.errors.iter().map(|it| it.line)), [3]);
+}
