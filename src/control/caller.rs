@@ -1,6 +1,5 @@
 //! JSON calls to a URL, over HTTP or HTTPS, on connections that are kept.
 
-use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -50,7 +49,7 @@ impl Caller {
             None => request.body(String::new())?,
         };
         let exchange = async {
-            let reply = self.0.request(request).await.map_err(|error| root_cause(&error))?;
+            let reply = self.0.request(request).await.map_err(|error| super::root_cause(&error))?;
             let status = reply.status();
             let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await;
             Ok((status, body.map(|it| it.to_bytes()).unwrap_or_default()))
@@ -58,8 +57,4 @@ impl Caller {
         let late = |_| format!("no reply within {}", humantime::format_duration(CALL_LIMIT));
         tokio::time::timeout(CALL_LIMIT, exchange).await.map_err(late)?
     }
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
