@@ -43,10 +43,13 @@ impl Reactor {
         RuntimeBuilder::<LegacyDriver>::new().enable_timer().build().map(Self::Epoll)
     }
 
-    pub fn block_on<T>(&mut self, future: impl Future<Output = T>) -> T {
+    /// Runs until `task` ends. As monoio's main future, it could starve the timers: whenever that has
+    /// woken a task, epoll is asked for more without a look at them.
+    pub fn run(&mut self, task: impl Future<Output = ()> + 'static) {
+        let main = async { monoio::spawn(task).await };
         match self {
-            Self::Uring(runtime) => runtime.block_on(future),
-            Self::Epoll(runtime) => runtime.block_on(future),
+            Self::Uring(runtime) => runtime.block_on(main),
+            Self::Epoll(runtime) => runtime.block_on(main),
         }
     }
 }
@@ -231,5 +234,43 @@ impl<A, T> Operation<A, T> {
         let output = ready!(self.slot.as_mut().poll(cx));
         self.pending = false;
         Poll::Ready(output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn timers_fire_although_there_is_always_more_to_do() {
+        for build in [Reactor::uring, Reactor::epoll] {
+            let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+            let has_fired = Rc::new(Cell::new(false));
+            let (timers, main_tasks) = (has_fired.clone(), has_fired.clone());
+            build().unwrap().run(async move {
+                spawn(async move {
+                    sleep(Duration::from_millis(5)).await;
+                    timers.set(true);
+                });
+                let (socket, began) = (Socket::new(ours).unwrap(), Instant::now());
+                let mut readiness = Readiness::default();
+                std::future::poll_fn(|cx| {
+                    if main_tasks.get() || began.elapsed() > Duration::from_secs(20) {
+                        return Poll::Ready(());
+                    }
+                    while readiness.poll_readable(cx, &socket).is_ready() {
+                        rustix::io::read(&socket, &mut [0; 64]).unwrap();
+                    }
+                    rustix::io::write(&theirs, &[0]).unwrap();
+                    spawn(async {});
+                    Poll::Pending
+                })
+                .await;
+            });
+            assert!(has_fired.get());
+        }
     }
 }

@@ -111,7 +111,7 @@ fn run(mut reactor: Reactor, worker: &'static Worker, inbox: Inbox) {
         }
     }
     let _last_word = LastWord(worker);
-    reactor.block_on(async {
+    reactor.run(async move {
         spawn(turns::close_each(worker));
         spawn(alarms::sweep(worker));
         worker.spawn_vital(move || super::leases::keep_time(worker));
