@@ -146,8 +146,6 @@ impl Dialect {
             executor.follow_slices(cluster.reader.clone(), required, all).await;
         }
         self.edit(|it| it.readiness = Readiness::Ready).await;
-        // Loading has freed much, and an idle allocator would keep it.
-        mimalloc::collect(true);
         info!("ready");
         cluster.write_back();
         Ok(())

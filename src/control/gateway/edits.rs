@@ -31,8 +31,6 @@ impl Gateway {
                 error!("the config is broken, so the running one stays\n{problem}");
             }
         }
-        // Reading a config frees much, and an idle allocator would keep it.
-        mimalloc::collect(true);
     }
 
     pub(super) fn check_exposure(&self, config: Config) -> Result<Config, String> {

@@ -9,8 +9,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tracing::error;
 
 use super::catalog::{Catalog, Holdings};
@@ -28,6 +30,9 @@ use super::view::{Query, ReloadCounts};
 use crate::config::Config;
 use crate::link::{LeaseOrder, Order, Parcel, Report};
 use crate::scaling::Event;
+
+/// With nothing to do for this long, the loop frees the memory that its work has left.
+const QUIET: Duration = Duration::from_secs(1);
 
 pub struct Inputs {
     pub reports: mpsc::UnboundedReceiver<Report>,
@@ -137,6 +142,7 @@ impl Gateway {
     /// Fails if a worker is lost first.
     pub async fn work_until<T>(&mut self, end: impl Future<Output = T>) -> io::Result<T> {
         let mut end = pin!(end);
+        let mut has_worked = true;
         loop {
             let reloads = matches!(self.stage.get(), Stage::Loading | Stage::Serving)
                 && !self.is_handing_over;
@@ -162,7 +168,14 @@ impl Gateway {
                     let _ = sent.send(());
                 }
                 Some(query) = self.inputs.queries.recv() => self.answer(query),
+                () = sleep(QUIET), if has_worked => {
+                    // The allocator would wait for further calls before it gave anything back.
+                    mimalloc::collect(true);
+                    has_worked = false;
+                    continue;
+                }
             }
+            has_worked = true;
             self.flush();
         }
     }
