@@ -6,6 +6,7 @@
 //! `off_thread`.
 
 mod admin;
+mod blocking;
 mod caller;
 mod catalog;
 mod client;
@@ -62,12 +63,7 @@ pub use view::LeaseView;
 
 use crate::link;
 use crate::model::Tick;
-
-/// Runs blocking work on Tokio's pool of threads.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    // A panic of its own, and not the same one resumed, so that `panics` hears of it.
-    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
-}
+use blocking::off_thread;
 
 /// The outer errors of an HTTP client only name its layers.
 fn root_cause(error: &dyn std::error::Error) -> String {

@@ -36,10 +36,12 @@ pub async fn supervise(main: impl Future<Output = io::Result<()>>) -> io::Result
             alarm.notify_one();
         }
     }));
-    tokio::select! {
+    // No task may run once `main` is dropped: that of an instance would begin to stop it.
+    let outcome = tokio::select! {
         biased;
-        () = fatal.notified() => {}
-        Ok(outcome) = AssertUnwindSafe(main).catch_unwind() => return outcome,
-    }
-    Err(io::Error::other("a task panicked, which is a bug; the next start adopts the instances"))
+        () = fatal.notified() => None,
+        outcome = AssertUnwindSafe(main).catch_unwind() => outcome.ok(),
+    };
+    let bug = "a task panicked, which is a bug; the next start adopts the instances";
+    outcome.unwrap_or_else(|| Err(io::Error::other(bug)))
 }

@@ -27,6 +27,7 @@ mod host;
 mod interim;
 mod jobs;
 mod leases;
+mod limits;
 mod processes;
 mod records;
 mod recovery;

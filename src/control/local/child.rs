@@ -13,13 +13,13 @@ use rustix::process::{Pid, Signal};
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
+use super::chores::in_turn;
 use super::command::{self, Environment};
 use super::family::{Family, Origin};
 use super::output::Output;
 use super::ports::{Port, Ports};
 use super::reaper::{Exit, Reaper};
 use super::record::{self, Leftover, Record};
-use crate::control::off_thread;
 use crate::control::pidfd::Pidfd;
 use crate::control::state::StateDir;
 use crate::model::{Address, FunctionName, Seat, Transport};
@@ -164,28 +164,28 @@ impl Child {
 
     pub async fn last_output(&self) -> String {
         let output = self.output.clone();
-        off_thread(move || output.tail()).await
+        in_turn(move || output.tail()).await
     }
 
     pub async fn listening_addresses(&mut self) -> Vec<SocketAddr> {
         self.refresh_family().await;
         let pids: Vec<_> = self.family.members().iter().map(|it| it.pid).collect();
-        off_thread(|| pids.into_iter().flat_map(procfs::listening_addresses).collect()).await
+        in_turn(|| pids.into_iter().flat_map(procfs::listening_addresses).collect()).await
     }
 
     /// From now on, a gateway that finds the instance stops it instead of adopting it.
     pub async fn retire(&self) {
         let (record, folder) = (self.record.clone(), self.host.state.records());
-        off_thread(move || record.retire(&folder)).await;
+        in_turn(move || record.retire(&folder)).await;
     }
 
     /// Asks every process to end, kills those that are left after `grace`, and removes the record.
     pub async fn stop(mut self, grace: Duration) {
         self.retire().await;
         let function = self.record.function.clone();
-        let deadline = Instant::now() + grace;
         // First, while the links from parents to children are whole.
         self.refresh_family().await;
+        let deadline = Instant::now() + grace;
         if self.record.launch.stop.is_some() {
             for attempt in 1..=STOP_ATTEMPTS {
                 let Err(error) = self.run_stop_command(deadline).await else {
@@ -254,7 +254,7 @@ impl Child {
 
     async fn refresh_family(&mut self) {
         let (mut family, spawned) = (std::mem::take(&mut self.family), self.host.reaper.spawned());
-        self.family = off_thread(move || {
+        self.family = in_turn(move || {
             family.refresh(&spawned);
             family
         })
@@ -264,7 +264,7 @@ impl Child {
     async fn remove_files(&self) {
         let (record, output) = (self.record.clone(), self.output.clone());
         let folder = self.host.state.records();
-        off_thread(move || {
+        in_turn(move || {
             record.remove(&folder);
             // Whatever fails here is tried again when the function's next instance ends.
             let _ = output.trim();

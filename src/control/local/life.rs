@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::child::{Child, Host};
+use super::chores::in_turn;
 use super::output::Output;
 use super::readiness::{self, Progress};
-use crate::control::off_thread;
 use crate::control::view::Fault;
 use crate::model::{Address, Failure, FunctionName, InstanceId};
 use crate::scaling::Spec;
@@ -235,7 +235,7 @@ async fn keep_trimmed(output: Output) {
     loop {
         sleep(pause).await;
         let output = output.clone();
-        let size = off_thread(move || output.trim()).await.unwrap_or(0);
+        let size = in_turn(move || output.trim()).await.unwrap_or(0);
         let busy = size.abs_diff(std::mem::replace(&mut last_size, size)) >= BUSY_LOG_BYTES;
         pause = if busy { BUSY_LOG_CHECK } else { (pause * 2).min(QUIET_LOG_CHECK) };
     }

@@ -4,6 +4,7 @@
 //! the scaler, and carries out what it decides.
 
 mod child;
+mod chores;
 mod command;
 mod family;
 mod life;

@@ -15,7 +15,7 @@ use rustix::process::{Pid, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::control::off_thread;
+use super::chores::in_turn;
 
 pub type Exit = oneshot::Receiver<ExitStatus>;
 
@@ -47,7 +47,7 @@ impl Reaper {
         spawn: impl FnOnce() -> io::Result<(Pid, OwnedFd)> + Send + 'static,
     ) -> io::Result<(Pid, OwnedFd, Exit)> {
         self.spawns_under_way.update(|count| count + 1);
-        let spawned = off_thread(spawn).await.map(|(pid, pidfd)| {
+        let spawned = in_turn(spawn).await.map(|(pid, pidfd)| {
             let (sender, exit) = oneshot::channel();
             match self.unclaimed.borrow_mut().remove(&pid) {
                 Some(status) => _ = sender.send(status),

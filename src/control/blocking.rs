@@ -1,0 +1,37 @@
+//! Blocking work, on Tokio's pool of threads.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// How long a thread waits for more work.
+pub const THREAD_IDLE: Duration = Duration::from_secs(10);
+const TRIM_GAP: Duration = Duration::from_secs(1);
+
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let done = tokio::task::spawn_blocking(|| {
+        let value = work();
+        trim_now_and_then();
+        value
+    });
+    // A panic of its own, and not the same one resumed, so that `panics` hears of it.
+    done.await.expect("blocking work does not panic")
+}
+
+/// Tokio panics if it has no thread and cannot start one, as when a function has used up the limit
+/// on processes. The same beat returns what any thread freed before the gateway fell idle.
+pub async fn keep_a_thread() {
+    loop {
+        off_thread(|| ()).await;
+        tokio::time::sleep(THREAD_IDLE / 2).await;
+    }
+}
+
+/// The threads take turns, so those that a burst has added stay, and the allocator would keep the
+/// empty pages of each.
+fn trim_now_and_then() {
+    thread_local!(static TRIMMED: Cell<Instant> = Cell::new(Instant::now()));
+    if TRIMMED.get().elapsed() >= TRIM_GAP {
+        mimalloc::collect(false);
+        TRIMMED.set(Instant::now());
+    }
+}
