@@ -72,7 +72,33 @@ fn dependencies_point_down() {
     assert_eq!(upward, BTreeSet::new());
 }
 
-/// The test above sees only paths that start with `crate::`.
+#[test]
+fn the_parts_of_control_form_no_ring() {
+    let sources = sources();
+    let mut uses = BTreeSet::new();
+    for (_, name, code) in &sources {
+        let Some(path) = name.strip_prefix("control/").filter(|&path| path != "mod.rs") else {
+            continue;
+        };
+        let own = path.split(['/', '.']).next().unwrap();
+        let up = "super::".repeat(path.trim_end_matches("/mod.rs").split('/').count());
+        let import = Regex::new(&format!(r"(?:crate::control::|{up})(\{{[^;]*|\w+)")).unwrap();
+        for found in import.captures_iter(code) {
+            let items = found.get(1).unwrap().as_str().split([',', '{', '}']);
+            let used = items.filter_map(|item| item.trim().split("::").next());
+            uses.extend(used.filter(|&used| used != own).map(|used| (own, used)));
+        }
+    }
+    assert!(uses.contains(&("gateway", "local")));
+    // Parts that use no other are peeled off, until only rings and what leads to them are left.
+    while let Some(&leaf) = uses.iter().find(|(_, used)| uses.iter().all(|(user, _)| user != used))
+    {
+        uses.remove(&leaf);
+    }
+    assert_eq!(uses, BTreeSet::new());
+}
+
+/// `dependencies_point_down` sees only paths that start with `crate::`.
 #[test]
 fn no_relative_path_leaves_its_top_module() {
     let leaves = |(_, name, code): &(String, String, String)| {

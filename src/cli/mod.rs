@@ -133,7 +133,8 @@ fn admin_client(flags: &AdminFlags) -> Result<AdminClient, Error> {
 fn admin_token(flags: &AdminFlags) -> Result<Option<AdminToken>, Error> {
     let text = match &flags.token_file {
         Some(path) => {
-            Some(std::fs::read_to_string(path).map_err(|it| Error::TokenFile(path.clone(), it))?)
+            let bytes = config::read_file(path).map_err(|it| Error::TokenFile(path.clone(), it))?;
+            Some(String::from_utf8_lossy(&bytes).into_owned())
         }
         None => flags.token.clone(),
     };

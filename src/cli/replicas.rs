@@ -100,9 +100,11 @@ impl ReplicaFlags {
 
     fn password(&self) -> Result<Secret, Error> {
         let text = match &self.etcd_password_file {
-            Some(file) => std::fs::read_to_string(file).map_err(|cause| {
-                format!("cannot read etcd's password from {}: {cause}", file.display())
-            }),
+            Some(file) => crate::config::read_file(file)
+                .and_then(|bytes| String::from_utf8(bytes).map_err(std::io::Error::other))
+                .map_err(|cause| {
+                    format!("cannot read etcd's password from {}: {cause}", file.display())
+                }),
             None => std::env::var(PASSWORD_VARIABLE).map_err(|_| {
                 format!("--etcd-user needs {PASSWORD_VARIABLE} or --etcd-password-file")
             }),

@@ -17,6 +17,13 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
     done.await.expect("blocking work does not panic")
 }
 
+/// With the limit on size that every file has that a person names.
+#[cfg(feature = "etcd")]
+pub async fn read_file(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
+    let path = path.to_owned();
+    off_thread(move || crate::config::read_file(&path)).await
+}
+
 /// Tokio panics if it has no thread and cannot start one, as when a function has used up the limit
 /// on processes. The same beat returns what any thread freed before the gateway fell idle.
 pub async fn keep_a_thread() {

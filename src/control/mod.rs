@@ -64,6 +64,8 @@ pub use view::LeaseView;
 use crate::link;
 use crate::model::Tick;
 use blocking::off_thread;
+#[cfg(feature = "etcd")]
+use blocking::read_file;
 
 /// The outer errors of an HTTP client only name its layers.
 fn root_cause(error: &dyn std::error::Error) -> String {

@@ -12,6 +12,7 @@ import re
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections import Counter
 from pathlib import Path
@@ -20,13 +21,17 @@ from clients import MIX, Action, Client, reload, upgrade
 from gateway import NARROW_CONCURRENCY, NARROW_INSTANCES, Fault, Gateway, expect, wait_for
 
 # What the allocator and the stores' caches may keep. It does not grow with the soak's length.
-MEMORY_SLACK_KIB = 8 * 1024
+MEMORY_SLACK_KIB = 6 * 1024
 GAUGES = ["requests_in_flight", "requests_queued", "connections", "leases", "lease_cleanups"]
 
 
 class Soak:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, seconds: float) -> None:
         self.gateway = gateway
+        # Freed memory takes seconds to be returned. A short soak does not wait for that.
+        self.pause = min(seconds / 20, 15)
+        # Set at the first rest.
+        self.memory_ceiling = 0
         self.seeds = iter(range(sys.maxsize))
         self.descriptors = gateway.descriptors()
         self.instances = self.take_every_permit()
@@ -71,8 +76,8 @@ class Soak:
             wire.close()
         return {int(head.fields["pid"]) for _, head in streams}
 
-    def rest(self) -> int:
-        """Waits until all is as it began. Returns the memory in use."""
+    def rest(self) -> None:
+        """Waits until all is as it began."""
         gateway = self.gateway
         expect("the instances of `narrow`", self.take_every_permit(), self.instances)
         wait_for("the gauges", lambda: gateway.metrics(*GAUGES), dict.fromkeys(GAUGES, 0))
@@ -80,9 +85,11 @@ class Soak:
         wait_for("the zombies", gateway.zombies, [])
         wait_for("the state folder", gateway.files, self.files)
         wait_for("new descriptors", lambda: gateway.descriptors() - self.descriptors, Counter())
-        memory = gateway.memory_kib()
+        time.sleep(self.pause)
+        ceiling = self.memory_ceiling or gateway.memory_kib() + MEMORY_SLACK_KIB
+        wait_for("KiB of memory too much", lambda: max(gateway.memory_kib() - ceiling, 0), 0)
+        memory, self.memory_ceiling = gateway.memory_kib(), ceiling
         print(f"  at rest: {memory} KiB, {gateway.descriptors().total()} descriptors", flush=True)
-        return memory
 
 
 def run(gateway: Gateway, seconds: float) -> None:
@@ -90,12 +97,11 @@ def run(gateway: Gateway, seconds: float) -> None:
     # Until then, descriptors come and go. Nothing has connected yet.
     wait_for("the ready instances", lambda: gateway.log().count("instance ready"), NARROW_INSTANCES)
     print(f"io: {gateway.listening['io']}", flush=True)
-    soak = Soak(gateway)
+    soak = Soak(gateway, seconds)
     soak.load("warm-up", seconds * 0.2, (reload, 1.5))
-    before = soak.rest()
+    soak.rest()
     soak.load("one process", seconds * 0.5, (reload, 1.5))
-    if (growth := soak.rest() - before) > MEMORY_SLACK_KIB:
-        raise Fault(f"memory grew by {growth} KiB")
+    soak.rest()
     soak.load("upgrades", seconds * 0.3, (reload, 1.5), (upgrade, 2))
     # An adopted instance is watched through a second descriptor.
     soak.descriptors["anon_inode:[pidfd]"] += NARROW_INSTANCES

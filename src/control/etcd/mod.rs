@@ -218,7 +218,7 @@ fn revision_in(header: Option<&ResponseHeader>) -> i64 {
 async fn read_tls(files: &EtcdTls) -> Result<TlsOptions, EtcdError> {
     let read = async |file: &Path| {
         let unreadable = |cause| EtcdError::Unreadable { file: file.to_owned(), cause };
-        tokio::fs::read(file).await.map_err(unreadable)
+        super::read_file(file).await.map_err(unreadable)
     };
     let mut tls = match &files.authority {
         Some(file) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(file).await?)),

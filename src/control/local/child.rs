@@ -2,6 +2,8 @@
 //!
 //! This knows nothing of why the instance exists, or of who may call it.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::process::ExitStatus;
@@ -39,6 +41,8 @@ pub struct Host {
     reaper: Rc<Reaper>,
     ports: Ports,
     boot_id: String,
+    /// The first processes of the instances that an earlier gateway started.
+    adopted: RefCell<HashSet<Pid>>,
 }
 
 impl Host {
@@ -48,7 +52,15 @@ impl Host {
             reaper: Reaper::start()?,
             ports: Ports::default(),
             boot_id: procfs::boot_id()?,
+            adopted: RefCell::default(),
         }))
+    }
+
+    /// The processes whose instance is known.
+    fn leaders(&self) -> HashSet<Pid> {
+        let mut leaders = self.reaper.spawned();
+        leaders.extend(self.adopted.borrow().iter());
+        leaders
     }
 }
 
@@ -118,6 +130,7 @@ impl Child {
         let Leftover { record, process, .. } = leftover;
         let same_boot = record.boot_id == host.boot_id;
         let leader = same_boot.then(|| Pidfd::hold(&process)).flatten();
+        host.adopted.borrow_mut().extend(leader.as_ref().map(|it| it.pid));
         let port = match record.address {
             Address::Tcp(address) => host.ports.claim(address.port()),
             Address::Unix(_) => None,
@@ -253,12 +266,16 @@ impl Child {
     }
 
     async fn refresh_family(&mut self) {
-        let (mut family, spawned) = (std::mem::take(&mut self.family), self.host.reaper.spawned());
+        let leader = self.pid();
+        let (mut family, leaders) = (std::mem::take(&mut self.family), self.host.leaders());
         self.family = in_turn(move || {
-            family.refresh(&spawned);
+            family.refresh(&leaders);
             family
         })
         .await;
+        if let Some(ended) = leader.filter(|_| self.pid().is_none()) {
+            self.host.adopted.borrow_mut().remove(&ended);
+        }
     }
 
     async fn remove_files(&self) {

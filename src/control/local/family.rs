@@ -63,8 +63,8 @@ impl Family {
 
     /// Drops the members that have exited, and looks for new ones. Blocks.
     ///
-    /// `spawned` are the gateway's own children, which need no look.
-    pub fn refresh(&mut self, spawned: &HashSet<Pid>) {
+    /// `leaders` need no look. With them, stopping all instances would take quadratic time.
+    pub fn refresh(&mut self, leaders: &HashSet<Pid>) {
         self.members.retain(Pidfd::is_alive);
         self.is_unsure = are_descriptors_short();
         // The search through all of /proc is slow on a busy machine, so it is the fallback.
@@ -72,7 +72,7 @@ impl Family {
             Origin::Spawned if procfs::lists_children() => procfs::children(process::getpid()),
             _ => procfs::all_pids(),
         };
-        let candidates = candidates.into_iter().filter(|pid| !spawned.contains(pid));
+        let candidates = candidates.into_iter().filter(|pid| !leaders.contains(pid));
         for candidate in candidates.filter_map(Stat::of) {
             let in_session = self.leader.is_some() && candidate.session == self.leader;
             if in_session || procfs::has_in_environment(candidate.pid, &self.tag_entry) {

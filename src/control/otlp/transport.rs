@@ -113,10 +113,13 @@ fn broken(error: &dyn Error) -> Setback {
 }
 
 fn tls(settings: &Settings) -> Result<ClientConfig, AnyError> {
-    let unreadable = |path: &Path, error| format!("cannot use {}: {error}", path.display());
+    let unreadable =
+        |path: &Path, error: &dyn Error| format!("cannot use {}: {error}", path.display());
+    let read =
+        |path: &Path| crate::config::read_file(path).map_err(|error| unreadable(path, &error));
     let certificates = |path: &Path| {
-        let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-        found.map_err(|error| unreadable(path, error))
+        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+        found.map_err(|error| unreadable(path, &error))
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &settings.roots {
@@ -127,6 +130,7 @@ fn tls(settings: &Settings) -> Result<ClientConfig, AnyError> {
     let Some((chain, key)) = &settings.identity else {
         return Ok(tls_with(roots).with_no_client_auth());
     };
-    let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
+    let key =
+        PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|error| unreadable(key, &error))?;
     Ok(tls_with(roots).with_client_auth_cert(certificates(chain)?, key)?)
 }

@@ -225,7 +225,8 @@ async fn send_kill(context: &Context, id: &str) -> Result<(), AnyError> {
     let token = match &context.settings.frontend_token_file {
         Some(file) => {
             let unreadable = |cause| format!("cannot read {}: {cause}", file.display());
-            Some(tokio::fs::read_to_string(file).await.map_err(unreadable)?)
+            let bytes = crate::control::read_file(file).await.map_err(unreadable)?;
+            Some(String::from_utf8_lossy(&bytes).into_owned())
         }
         None => None,
     };

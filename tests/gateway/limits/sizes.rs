@@ -146,6 +146,7 @@ fn of_the_admin_api() {
         format!("GET /api/{of}={limit} HTTP/1.1|Host: localhost||")
     }
     let rows: &[Row] = &[
+        ("a head", 64 * KIB, |n| padded("GET /healthz HTTP/1.1|Host: localhost|A: *||", n), "431"),
         ("leases", 10_000, |n| page("leases?limit", n), "400"),
         ("records", 1000, |n| page("records?limit", n), "400"),
     ];
@@ -172,7 +173,7 @@ fn of_a_config() {
         ("maxBody", 16, |n| function(format!("record: {{maxBody: {n}MiB}}")), "16"),
         ("leases.max", 100_000_000, |n| format!("leases: {{max: {n}}}"), "100000000"),
         ("a path", 4096, |n| route(padded("/*", n)), "4096"),
-        ("a host", 253, |n| route(format!("{}/", &"a.b".repeat(n)[..n])), "253"),
+        ("a host", 253, |n| route("a".repeat(n) + "/"), "253"),
     ];
     let sandbox = Sandbox::new();
     check(rows, |config| {
