@@ -93,16 +93,22 @@ fn bad_calls_are_refused_and_change_nothing() {
 }
 
 #[test]
-fn renewals_write_nothing_and_a_lease_without_them_expires() {
+fn renewals_write_nothing() {
     let platform = Platform::new();
-    let manager = platform.manager(json!({"leaseTtl": "3s"}));
+    let manager = platform.manager(json!({}));
     manager.create("kept");
     let revision = platform.store.revision();
     (0..50).for_each(|_| assert!(manager.has("kept")));
     assert_eq!(platform.store.revision(), revision);
+}
 
+#[test]
+fn a_lease_without_renewals_expires() {
+    let platform = Platform::new();
+    let manager = platform.manager(json!({"leaseTtl": "3s"}));
     let start = Instant::now();
     manager.create("left");
+    manager.create("kept");
     wait_until("a kill", || manager.has("kept") && platform.attempts() > 0);
     assert_lasted(start, ms(3000));
     assert_eq!(platform.killed(), ["left"]);
