@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// How long a thread waits for more work.
-pub const THREAD_IDLE: Duration = Duration::from_secs(10);
+/// How long a thread waits for more work. The threads take turns, so with a long wait a trickle of
+/// work would keep all that a burst has added, each with memory of its own.
+pub const THREAD_IDLE: Duration = Duration::from_secs(2);
 const TRIM_GAP: Duration = Duration::from_secs(1);
 
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -33,8 +34,7 @@ pub async fn keep_a_thread() {
     }
 }
 
-/// The threads take turns, so those that a burst has added stay, and the allocator would keep the
-/// empty pages of each.
+/// The allocator would keep the empty pages of each thread.
 fn trim_now_and_then() {
     thread_local!(static TRIMMED: Cell<Instant> = Cell::new(Instant::now()));
     if TRIMMED.get().elapsed() >= TRIM_GAP {

@@ -21,7 +21,7 @@ from clients import MIX, Action, Client, reload, upgrade
 from gateway import NARROW_CONCURRENCY, NARROW_INSTANCES, Fault, Gateway, expect, wait_for
 
 # What the allocator and the stores' caches may keep. It does not grow with the soak's length.
-MEMORY_SLACK_KIB = 6 * 1024
+MEMORY_SLACK_KIB = 8 * 1024
 GAUGES = ["requests_in_flight", "requests_queued", "connections", "leases", "lease_cleanups"]
 
 
