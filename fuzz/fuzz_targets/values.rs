@@ -152,7 +152,9 @@ fn fission_path(input: &[u8]) -> Option<()> {
     let matched = path::matched(input, false, &mut whole).ok()?;
     let count = matched.len() / 2;
     let cut = path::rewrite(input, Rewrite::Cut(count), false);
-    assert_eq!(path::matched(cut, false, &mut rest), Ok(&matched[count..]));
+    let (seen, expected) = (path::matched(cut, false, &mut rest).unwrap(), &matched[count..]);
+    // The head's writer puts back an opening slash that was escaped.
+    assert!(seen == expected || Some(seen) == expected.strip_prefix(b"/"));
     Some(())
 }
 
