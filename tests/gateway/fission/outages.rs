@@ -222,6 +222,14 @@ fn a_list_that_fails_removes_nothing_and_one_that_expires_is_made_in_one_piece()
     wait_for_value("the routes", [404, 200], || ["/a", "/b"].map(|it| router.get(it).status()));
 }
 
+#[test]
+fn no_proxy_exempts_the_api_server_from_a_proxy() {
+    let (scene, proxy) = (Scene::new(), Server::named("not the API server"));
+    let setup = scene.router(ANY_DRIVER).env("HTTPS_PROXY", format!("http://{proxy}"));
+    setup.env("NO_PROXY", "127.0.0.1").start().get("/readyz").ok();
+    assert!(proxy.seen().is_empty());
+}
+
 /// Case C23.
 #[apply(both_drivers)]
 fn twelve_thousand_routes_serve_once_ready_and_while_they_change(io: Io) {
