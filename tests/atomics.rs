@@ -71,8 +71,7 @@ fn a_closed_instance_admits_nobody_and_keeps_its_count() {
         slots.set_limit(NonZeroU32::new(5).unwrap());
         assert!(!slots.claim(Claimant::Waiter));
         grant.join().unwrap();
-        slots.reopen();
-        assert_eq!(slots.load_if_open(Claimant::Newcomer), Some(1));
+        assert_eq!((slots.load_if_open(Claimant::Newcomer), slots.in_flight()), (None, 1));
     });
 }
 

@@ -92,11 +92,6 @@ impl Slots {
         self.word.fetch_or(CLOSED, Ordering::AcqRel);
     }
 
-    /// Undoes [`close`](Self::close), for an instance that is wanted again while it drains.
-    pub fn reopen(&self) {
-        self.word.fetch_and(!CLOSED, Ordering::AcqRel);
-    }
-
     fn admits(&self, word: u64, claimant: Claimant) -> bool {
         let barred = match claimant {
             Claimant::Newcomer => CLOSED | WAITERS,

@@ -64,7 +64,8 @@ fn clients_that_give_up_during_a_cold_start_leak_no_slot(io: Io) {
         scene.untapped(round * 4 - 2);
 
         let clients = [scene.send_get("/f"), scene.send_get("/f")];
-        clients.iter().for_each(|_| scene.executor.expect(GET_SERVICE).grant(&pod));
+        let lookups = [(); 2].map(|()| scene.executor.expect(GET_SERVICE));
+        lookups.into_iter().for_each(|lookup| lookup.grant(&pod));
         clients.into_iter().for_each(|mut it| drop(it.reply().ok()));
         scene.untapped(round * 4);
     }
