@@ -33,18 +33,12 @@ impl SpecFolder {
         let is_manifest = |entry: &DirEntry| {
             is_yaml(entry) && text_of(entry.path()).is_ok_and(|it| specs::mentions_fission(&it))
         };
-        let mut near = walk(path, SIGN_DEPTH).take(MAX_ENTRIES);
-        if !path.is_dir() || !near.any(|entry| is_manifest(&entry)) {
+        if !path.is_dir() || !walk(path, SIGN_DEPTH).any(|entry| is_manifest(&entry)) {
             return Ok(None);
         }
         let (mut folder, mut bytes) = (Self::default(), 0);
         for (count, entry) in walk(path, MAX_DEPTH).enumerate() {
             let unreadable = |cause| Error::unreadable(entry.path(), &cause);
-            if count >= MAX_ENTRIES || bytes > MAX_TOTAL_MIB << 20 {
-                let limits = format!("{MAX_ENTRIES} files or {MAX_TOTAL_MIB} MiB of YAML");
-                let cause = format!("it has more than {limits}; list some in {IGNORE_FILE}");
-                return Err(Error::unreadable(path, &io::Error::other(cause)));
-            }
             let absolute = std::path::absolute(entry.path()).map_err(unreadable)?;
             if entry.file_type().is_some_and(|it| it.is_dir()) {
                 folder.watched.extend([absolute.join(IGNORE_FILE), absolute]);
@@ -56,6 +50,11 @@ impl SpecFolder {
                     folder.texts.push(text);
                     folder.paths.push(entry.into_path());
                 }
+            }
+            if count >= MAX_ENTRIES || bytes > MAX_TOTAL_MIB << 20 {
+                let limits = format!("{MAX_ENTRIES} files or {MAX_TOTAL_MIB} MiB of YAML");
+                let cause = format!("it has more than {limits}; list some in {IGNORE_FILE}");
+                return Err(Error::unreadable(path, &io::Error::other(cause)));
             }
         }
         Ok(Some(folder))

@@ -197,3 +197,18 @@ fn an_env_file_without_end_fails_the_start() {
         gateway.wait_for_log(&["start failed", "envFile", cause]);
     }
 }
+
+#[test]
+fn a_spec_folder_is_refused_although_its_many_files_come_before_the_manifests() {
+    let sandbox = Sandbox::new();
+    sandbox.configure(&proxy_config("127.0.0.1:1", ""));
+    sandbox.write("site/z.yaml", "apiVersion: fission.io/v1\nkind: Function\n");
+    // Links are much quicker to make than files, but a file can have only so many.
+    for first in (0..100_000).step_by(10_000) {
+        let path = |number: usize| sandbox.path(&format!("site/{number}"));
+        std::fs::write(path(first), "").unwrap();
+        (1..10_000).for_each(|it| std::fs::hard_link(path(first), path(first + it)).unwrap());
+    }
+    let (status, output) = sandbox.fngate(&["check"]);
+    assert!(status == Some(1) && output.contains("more than 100000 files"), "{output}");
+}
