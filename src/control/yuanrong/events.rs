@@ -65,8 +65,10 @@ pub async fn follow(owner: Rc<Owner>) {
                 tasks.spawn_local(work_off(owner.clone(), queues.clone(), id));
                 VecDeque::new()
             });
-            if queue.len() == MAX_WAITING_PER_ID {
-                queue.pop_front();
+            if queue.len() == MAX_WAITING_PER_ID
+                && let Some(oldest) = queue.pop_front()
+            {
+                owner.edit(|ledger| ledger.acknowledge(oldest.key, oldest.revision));
             }
             queue.push_back(pending);
         }
