@@ -277,7 +277,7 @@ impl<'a> Client<'a> {
                         return Poll::Ready(Ok((exchange, plan)));
                     }
                 }
-                if head_began.is_none() && ready!(self.wire.poll_look(cx, Lane::New)) {
+                if head_began.is_none() && ready!(self.poll_turn(cx)) {
                     continue;
                 }
                 match self.wire.poll_receive(cx) {
@@ -295,6 +295,16 @@ impl<'a> Client<'a> {
                 None => self.poll_idle(idle),
             }
         })
+    }
+
+    /// The last exchange's alarm must not ring meanwhile, or the task would pass those ahead of it.
+    #[inline]
+    fn poll_turn(&mut self, cx: &mut Context) -> Poll<bool> {
+        let looked = self.wire.poll_look(cx, Lane::New);
+        if looked.is_pending() {
+            self.alarm.set(Tick::NEVER);
+        }
+        looked
     }
 
     fn poll_head_timeout(&mut self, began: Tick) -> Poll<Next> {

@@ -92,7 +92,11 @@ impl Client<'_> {
                 None => Box::pin(self.connect(call, permit)).await?,
             };
             let outcome = self.relay(exchange, call, &mut upstream).await;
-            if outcome.is_ok() && exchange.upstream_persists() && self.to_function.is_empty() {
+            if outcome.is_ok()
+                && exchange.upstream_persists()
+                && self.to_function.is_empty()
+                && upstream.begin_silence(exchange.has_reply_bytes())
+            {
                 pool.put(self.worker, upstream, call.function.definition().upstream_idle);
             }
             // The function may have closed a pooled connection just as we wrote to it.

@@ -17,13 +17,13 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The most recently used connection that the function has not closed. With `may_guess`, one
-    /// that it has closed just now may pass.
+    /// The most recently used connection that the function has not closed. For a request that
+    /// can be repeated, one that it has closed just now may pass.
     #[inline]
-    pub fn take(&self, now: Tick, may_guess: bool) -> Option<Box<Wire>> {
+    pub fn take(&self, now: Tick, is_repeatable: bool) -> Option<Box<Wire>> {
         let mut connections = self.connections.borrow_mut();
         while let Some((expires, mut wire)) = connections.pop_back() {
-            if now < expires && wire.is_silent(may_guess) {
+            if now < expires && wire.is_silent(is_repeatable) {
                 return Some(wire);
             }
         }
@@ -31,8 +31,8 @@ impl Pool {
     }
 
     #[inline]
-    pub fn put(self: &Rc<Self>, worker: &Worker, mut wire: Box<Wire>, idle: Duration) {
-        if idle.is_zero() || !wire.begin_silence() {
+    pub fn put(self: &Rc<Self>, worker: &Worker, wire: Box<Wire>, idle: Duration) {
+        if idle.is_zero() {
             return;
         }
         let expires = worker.now() + idle;

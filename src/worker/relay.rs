@@ -324,7 +324,9 @@ impl Client<'_> {
         if exchange.awaits_continue() {
             wake = wake.min(self.request.arrived + CONTINUE_DELAY);
         }
-        if now < progress.hold_until && !self.to_client.is_empty() {
+        let has_reply = exchange.status().is_some();
+        let is_holding = has_reply && now < progress.hold_until && !self.to_client.is_empty();
+        if is_holding {
             wake = wake.min(progress.hold_until);
         }
         if now < moved_at + QUIET {
@@ -336,8 +338,8 @@ impl Client<'_> {
                 self.worker.spares.note_rest(self.worker);
             }
         }
-        let has_reply = exchange.status().is_some();
         let stall = match has_reply {
+            _ if is_holding && !is_reading_request => Failure::ReplyStalled,
             _ if !self.to_client.is_empty() || is_reading_request => Failure::ClientStalled,
             true => Failure::ReplyStalled,
             false => Failure::ReplyTimeout,

@@ -39,6 +39,8 @@ pub struct Wire {
     buffer_bytes: usize,
     /// The last receive filled its buffer.
     was_full: bool,
+    /// The last read took all that had come.
+    is_drained: bool,
     /// Hold no buffer until there is something to read.
     resting: bool,
     streak: u8,
@@ -76,6 +78,7 @@ impl Wire {
             spare: Vec::new(),
             buffer_bytes: BUFFER_BYTES,
             was_full: false,
+            is_drained: false,
             resting: false,
             streak: 0,
             awaits_turn: false,
@@ -235,20 +238,24 @@ impl Wire {
     /// pending, which notices a close and later gets the next reply. A busy worker does without: it
     /// will soon take the connection again, and look for that reply itself.
     #[inline]
-    pub fn begin_silence(&mut self) -> bool {
+    pub fn begin_silence(&mut self, had_body: bool) -> bool {
+        // Some servers send a body after the head of a reply that may have none.
+        self.is_drained &= had_body;
         self.received().is_empty()
             && self.end.is_none()
             && (self.worker.turns.is_busy() || self.watch())
     }
 
-    /// Whether that still holds. `may_guess` is for a request that can be sent again.
+    /// Whether that still holds. Only the kernel knows for sure, and it is asked unless the request
+    /// can be sent again, and the connection is watched or has just been read to its end.
     #[inline]
-    pub fn is_silent(&mut self, may_guess: bool) -> bool {
+    pub fn is_silent(&mut self, is_repeatable: bool) -> bool {
         if self.receiver.is_pending() && !self.watch() {
             return false;
         }
-        self.receiver.is_pending()
-            || (may_guess && self.worker.now() < self.moved_at + PRESUMED_OPEN)
+        let is_known =
+            self.receiver.is_pending() || self.worker.now() < self.moved_at + PRESUMED_OPEN;
+        (is_repeatable && self.is_drained && is_known)
             || recv(self.socket(), &mut [0], RecvFlags::PEEK).err() == Some(Errno::AGAIN)
     }
 
@@ -272,7 +279,7 @@ impl Wire {
         cx: &mut Context,
         mut read: impl FnMut(&Socket) -> Result<usize, Errno>,
     ) -> Poll<io::Result<usize>> {
-        self.was_full = false;
+        (self.was_full, self.is_drained) = (false, false);
         while self.false_wakes < MAX_FALSE_WAKES {
             ready!(self.poll_turn(cx));
             match read(self.receiver.socket()) {
@@ -370,6 +377,7 @@ impl Wire {
             return false;
         };
         self.was_full = buffer.len() == buffer.capacity();
+        self.is_drained = !self.was_full;
         (self.resting, self.false_wakes) = (false, 0);
         self.moved_at = self.worker.now();
         self.decode(buffer)

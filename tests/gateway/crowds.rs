@@ -61,6 +61,8 @@ fn a_post_is_not_lost_on_a_connection_that_closed_after_a_busy_worker_pooled_it(
         let mut functions: Vec<_> = (0..CLIENTS).map(next).collect();
         at_once(&gateway, || functions.iter_mut().for_each(|function| _ = function.send(OK)));
         clients.iter_mut().for_each(|client| _ = client.reply().ok());
+        // A drop would not close a socket that another test's child has inherited for a moment.
+        functions.iter_mut().for_each(Wire::stop_sending);
     }
 }
 
